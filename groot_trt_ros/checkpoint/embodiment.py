@@ -71,6 +71,23 @@ class Channel:
     def encoded_width(self) -> int:
         return 2 * self.width if self.scaling == "sin_cos" else self.width
 
+    @cached_property
+    def centre_and_spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """What the network's 0 and its unit stand for."""
+        first, second = self.statistics
+        if self.scaling == "mean_std":  # A dimension that never varied passes unchanged.
+            return np.where(second == 0, 0.0, first), np.where(second == 0, 1.0, second)
+        return (first + second) / 2, (second - first) / 2
+
+    @cached_property
+    def divisor(self) -> np.ndarray:
+        """The spread, or infinity for a constant, which the network sees as 0."""
+        spread = self.centre_and_spread[1]
+        if self.scaling == "mean_std":
+            return spread
+        least = 0 if self.keeps_tiny_ranges else 1e-8 + 1e-5 * np.abs(self.statistics[0])
+        return np.where(2 * np.abs(spread) <= least, np.inf, spread)
+
     @property
     def training_range(self) -> tuple[np.ndarray, np.ndarray]:
         first, second = self.statistics

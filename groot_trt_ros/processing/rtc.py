@@ -33,8 +33,8 @@ class Start:
 
 def starting_point(spec: Spec, noise: np.ndarray, state: ByKey, given: object) -> Start:
     gate = np.ones((spec.head.action_horizon, 1), np.float32)
-    options = _Options() if given is None else validate(_Options, given, "the options")
-    if options.previous_action is None and options.previous_targets is None:
+    options = None if given is None else validate(_Options, given, "the options")
+    if options is None or (options.previous_action is None and options.previous_targets is None):
         return Start(noise, gate)
     if options.previous_action is not None and options.previous_targets is not None:
         raise PolicyError("Give either previous_action or previous_targets, not both.")

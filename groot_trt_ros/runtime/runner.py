@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -75,7 +74,7 @@ class Runner:
 
     def capture(self) -> None:
         if self._stream:
-            with self._on_stream():
+            with self._stream:
                 self._replay = capture(self._forward)
 
     def __call__(self, call: Call) -> np.ndarray:
@@ -93,7 +92,7 @@ class Runner:
             call.gate,
         )
 
-        with self._on_stream():
+        with self._stream or nullcontext():
             if call.instructions != self._instructions:
                 self._set_prompt(call.instructions)
             for graph in self._unpadded:  # Each time, as another runner may have used it since.
@@ -102,9 +101,6 @@ class Runner:
         if self._stream:
             self._stream.synchronize()
         return self._chunk.numpy().copy()
-
-    def _on_stream(self) -> AbstractContextManager[Any]:
-        return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
     def _set_prompt(self, instructions: tuple[Tokens, ...]) -> None:
         parts, layout = self._parts, self._layout
