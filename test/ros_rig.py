@@ -129,13 +129,14 @@ class Rig:
 
 
 @contextmanager
-def running_node(folder, parameters):
+def running_node(folder, parameters, crashes=False):
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     node, log = rclpy.create_node("rig", namespace=f"/test{next(_numbers)}"), folder / "node.log"
     try:
         with log.open("wb") as file, supervised(node, parameters, file) as supervisor:
             yield Rig(node, supervisor, log)
-        assert supervisor.process.returncode == 0 and "Traceback" not in log.read_text()
+        assert supervisor.process.returncode == int(crashes)
+        assert ("Traceback" in log.read_text()) == crashes
     finally:
         print(log.read_text())
         node.destroy_node()

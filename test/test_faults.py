@@ -175,10 +175,11 @@ def test_a_policy_that_fails(rig, name, cause):
     expect_hold(rig, cause)
 
 
-def test_an_inference_that_hangs(rig):
+def test_an_inference_that_hangs_while_the_cameras_are_still_read(rig):
     (rig.folder / "hang").touch()
     rig.until((rig.folder / "hanging").exists)
     expect_hold(rig, "inference hangs")
+    assert "camera" not in next(line for line in rig.log.splitlines() if "inference hangs" in line)
 
 
 def test_an_arm_that_strays_is_held_where_it_is_but_a_gripper_may_stall(rig):
@@ -238,6 +239,7 @@ def test_a_paused_simulator_is_logged_and_does_not_hold(rig):
 
 @pytest.mark.parametrize(("by", "cause"), [(-50, "jumped back by"), (500, "jumped ahead by")])
 def test_a_clock_that_jumps(rig, by, cause):
+    rig.frames, rig.misread = {}, dict.fromkeys(JOINTS)  # Or their stamps might tell of it first.
     rig.time += by
     expect_hold(rig, cause)
 

@@ -310,6 +310,23 @@ def test_an_inference_that_hangs_blocks_neither_cleanup_nor_exit(tmp_path, monke
         assert "still running" in rig.log and not rig.heard["arm"]
 
 
+def test_a_bug_while_reading_frames_holds_the_robot_and_ends_the_node(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import pathlib\n"
+        "from groot_trt_ros.control.loop import ControlLoop\n"
+        "poll, bug = ControlLoop.poll, pathlib.Path(__file__).with_name('bug')\n"
+        "ControlLoop.poll = lambda *arguments: 1 / 0 if bug.exists() else poll(*arguments)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    with running_node(tmp_path, PARAMETERS | {"autostart": True}, crashes=True) as rig:
+        feed(rig)
+        rig.next("arm")
+        (tmp_path / "bug").touch()
+        rig.supervisor.process.wait(30)
+        rig.wait(1.0)
+        assert len(rig.heard["arm"][-1].points) == 1 and "ZeroDivisionError" in rig.log
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_signal_holds_the_robot_and_ends_the_node(tmp_path, number):
     with running_node(tmp_path, PARAMETERS | {"autostart": True}) as rig:

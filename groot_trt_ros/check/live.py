@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import rclpy
 from rclpy.exceptions import InvalidTopicNameException
@@ -18,7 +17,6 @@ from groot_trt_ros.check.inputs import Listening
 from groot_trt_ros.errors import PolicyError, listing
 from groot_trt_ros.processing.images import ImagePath
 from groot_trt_ros.ros.description import Description
-from groot_trt_ros.ros.inputs import Store
 from groot_trt_ros.ros.limits import Limits
 from groot_trt_ros.ros.plausibility import oversized_statistics
 from groot_trt_ros.ros.subscriptions import Subscriptions
@@ -71,16 +69,14 @@ def _listen(node: Node, listening: Listening, seconds: float) -> float:
     def now() -> float:
         return float(node.get_clock().now().nanoseconds / 1e9)
 
-    def on_frame(store: Store, message: Any) -> None:
-        store(message, now())
-
     routes, executor = listening.inputs.routes, SingleThreadedExecutor()
-    subscriptions = Subscriptions(node, routes, on_frame)
+    subscriptions = Subscriptions(node, routes)
     executor.add_node(node)
     started = found_at = time.monotonic()
     while time.monotonic() < found_at + seconds:
         executor.spin_once(timeout_sec=0.004)
         if now():  # Simulated time reads zero until it starts.
+            subscriptions.collect_frames(now(), on_fault=lambda time: None)
             subscriptions.collect_state(now(), on_fault=lambda time: None)
             listening.note()
         if time.monotonic() < started + _DISCOVERY and not all(

@@ -1,12 +1,10 @@
 """What a configured node runs: subscriptions, the control loop and the inference thread."""
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
 
 import numpy as np
 from rclpy.node import Node
@@ -18,7 +16,7 @@ from groot_trt_ros.control.loop import Request, Status
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.ros.assembly import make_loop
 from groot_trt_ros.ros.inference import Inference
-from groot_trt_ros.ros.inputs import Inputs, Store
+from groot_trt_ros.ros.inputs import Inputs
 from groot_trt_ros.ros.limits import Limits
 from groot_trt_ros.ros.outputs import Outputs
 from groot_trt_ros.ros.plausibility import oversized_statistics, unfamiliar_state
@@ -28,11 +26,15 @@ _log = logging.getLogger(__name__)
 
 WORKER = "inference"
 _PATIENCE = 2.0  # seconds, with an inference that does not end
-_HEAD_START = 0.015  # seconds that the executor leaves to an inference
+_POLL_EVERY = 0.02  # seconds, while no frame arrives
 
 
 class Driver:
-    """`_infer` runs on the worker, all else on the executor's thread. A lock guards the loop."""
+    """`_work` runs on the worker, all else on the executor's thread. A lock guards the loop.
+
+    The worker waits for the frames itself: the executor's rounds and a change of threads would
+    lie between each frame and its command.
+    """
 
     def __init__(
         self, node: Node, inference: Inference, report: Callable[[Status, str], None]
@@ -44,16 +46,17 @@ class Driver:
         self.doubts: dict[str, str | None] = {}  # about the units
         self.clock_watch = ClockWatch(settings.stale_after)
         self._lock = threading.Lock()
-        self._worker = ThreadPoolExecutor(1, WORKER)
+        self._inferring = self._closing = False
         self._keys = wiring.action_keys(continuous=())
         self.outputs = Outputs(node, wiring)
         self.loop = make_loop(wiring, self.outputs, report)
         self.inputs = Inputs(wiring, self.loop.inputs.inputs)
-        self._subscriptions = Subscriptions(node, self.inputs.routes, self._on_frame)
-        self._stream_timer = None
+        self._subscriptions = Subscriptions(node, self.inputs.routes)
         if self.outputs.has_streams:  # On the node's clock, so that it pauses with a simulator.
             rate = settings.stream_rate or wiring.action_rate
-            self._stream_timer = node.create_timer(1 / rate, self._stream)
+            node.create_timer(1 / rate, self._stream)
+        self._worker = ThreadPoolExecutor(1, WORKER)
+        self._working = self._worker.submit(self._work)
 
     def now(self) -> float:
         return float(self._clock.now().nanoseconds / 1e9)
@@ -87,16 +90,19 @@ class Driver:
         self.watch()
 
     def watch(self) -> None:
+        if self._working.done():
+            self._working.result()  # Its error ends the node, with a hold, as a callback's would.
         with self._lock:
             now = self._checked_now()
+            if self._inferring:  # Otherwise the worker waits for them, and must not miss one.
+                self._subscriptions.collect_frames(now, self.loop.check)
             self._subscriptions.collect_state(now, self.loop.check)
             self.inputs.explain()
             self.loop.watch(now)
-            request = self.loop.poll(now)
-        self._start(request)
 
     def close(self) -> None:
         self.deactivate()
+        self._closing = True
         self.outputs.close()
         closed = bool(wait([self._worker.submit(self.inference.close)], _PATIENCE).done)
         self._worker.shutdown(wait=closed)
@@ -111,27 +117,24 @@ class Driver:
             self.loop.survive(jump, now)
         return now
 
-    def _on_frame(self, store: Store, message: Any) -> None:
-        with self._lock:
-            now = self._checked_now()
-            store(message, now)
-            self._subscriptions.collect_state(now, self.loop.check)
-            request = self.loop.poll(now)
-        self._start(request)
-
     def _stream(self) -> None:
         with self._lock:
             now, motion = self._checked_now(), self.loop.motion
             if (command := motion.at(now)) is not None:
                 self.outputs.stream(command, motion.guard.columns, now)
 
-    def _start(self, request: Request | None) -> None:
-        if request:
-            inference = self._worker.submit(self._infer, request, self.instruction)
-            # Callbacks would take turns with it at Python's lock. Their messages queue meanwhile.
-            timer = self._stream_timer
-            free = timer.time_until_next_call() / 1e9 if timer else math.inf
-            wait([inference], min(_HEAD_START, self.loop.period / 4, free))
+    def _work(self) -> None:
+        while not self._closing:
+            with self._lock:
+                now = self._checked_now()
+                self._subscriptions.collect_frames(now, self.loop.check)
+                self._subscriptions.collect_state(now, self.loop.check)
+                request, instruction = self.loop.poll(now), self.instruction
+                self._inferring = request is not None
+            if request:
+                self._infer(request, instruction)
+            else:
+                self._subscriptions.wait_for_frame(_POLL_EVERY)
 
     def _may_warm_up(self) -> bool:
         with self._lock:

@@ -104,6 +104,7 @@ class PolicyNode(LifecycleNode):
             inference = Inference(settings)
         finally:
             self.loading = False
+        release_memory()  # Otherwise Python's next full collection might stall a moving robot.
         self.driver = self._diagnostics.driver = Driver(self, inference, self._diagnostics.announce)
         facts = ", ".join(f"{name} {value}" for name, value in inference.facts.items())
         topics = ", ".join(output.topic for output in settings.outputs.values())

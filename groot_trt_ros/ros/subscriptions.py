@@ -1,40 +1,46 @@
-"""The inputs' routes as subscriptions, which only store what arrives."""
+"""The inputs' routes as subscriptions, which store what has arrived when they are asked to."""
 
 import importlib
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from groot_trt_ros.ros.inputs import Route, Store
-from groot_trt_ros.ros.mailbox import Mailbox
+from groot_trt_ros.ros.mailbox import Doorbell, Mailbox
+
+OnFault = Callable[[float], object]
+_Inlets = list[tuple[Mailbox, Store]]
 
 
 class Subscriptions:
-    def __init__(
-        self, node: Node, routes: Sequence[Route], on_frame: Callable[[Store, Any], None]
-    ) -> None:
-        self._mailboxes: list[tuple[Mailbox, Store]] = []
-        for route in routes:
-            package, _, name = route.kind.split("/")
-            kind = getattr(importlib.import_module(f"{package}.msg"), name)
-            if route.is_camera:
-                callback = partial(on_frame, route.store)
-                node.create_subscription(kind, route.topic, callback, _qos(1), raw=route.is_raw)
-            else:  # Several publishers may share a topic, so the newest message is not enough.
-                mailbox = Mailbox(node, kind, route.topic, _qos(100), route.is_raw)
-                self._mailboxes.append((mailbox, route.store))
+    def __init__(self, node: Node, routes: Sequence[Route]) -> None:
+        self._cameras = [_inlet(node, route, 1) for route in routes if route.is_camera]
+        # Several publishers may share a topic, so the newest message is not enough.
+        self._state = [_inlet(node, route, 100) for route in routes if not route.is_camera]
+        self._doorbell = Doorbell(node, [mailbox for mailbox, _ in self._cameras])
 
-    def collect_state(self, now: float, on_fault: Callable[[float], object]) -> None:
-        """A faulty message is reported at once, as the next good one would hide it."""
-        for mailbox, store in self._mailboxes:
-            for message in mailbox.messages():
-                if store(message, now):
-                    on_fault(now)
+    def wait_for_frame(self, seconds: float) -> None:
+        self._doorbell.wait(seconds)
+
+    def collect_frames(self, now: float, on_fault: OnFault) -> None:
+        _collect(self._cameras, now, on_fault)
+
+    def collect_state(self, now: float, on_fault: OnFault) -> None:
+        _collect(self._state, now, on_fault)
 
 
-def _qos(depth: int) -> QoSProfile:
-    """Best effort matches reliable publishers too."""
-    return QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+def _inlet(node: Node, route: Route, depth: int) -> tuple[Mailbox, Store]:
+    package, _, name = route.kind.split("/")
+    kind = getattr(importlib.import_module(f"{package}.msg"), name)
+    # Best effort matches reliable publishers too.
+    qos = QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+    return Mailbox(node, kind, route.topic, qos, route.is_raw), route.store
+
+
+def _collect(inlets: _Inlets, now: float, on_fault: OnFault) -> None:
+    """A faulty message is reported at once, as the next good one would hide it."""
+    for mailbox, store in inlets:
+        for message in mailbox.messages():
+            if store(message, now):
+                on_fault(now)
