@@ -15,7 +15,7 @@ from groot_trt_ros.processing.actions import decode_actions
 from groot_trt_ros.processing.observation import read_numbers, read_observation
 from groot_trt_ros.processing.rtc import starting_point
 from groot_trt_ros.processing.state import encode_state
-from groot_trt_ros.runtime.call import Call
+from groot_trt_ros.runtime.call import View
 from groot_trt_ros.runtime.pipeline import Pipeline
 
 ImageSize = str | tuple[int, int]
@@ -72,16 +72,15 @@ class Policy:
         spec = self._spec
         seen = read_observation(spec.embodiment, observation)
         shape = (len(seen.instructions), spec.head.action_horizon, spec.head.max_action_dim)
-        noise = torch.randn(shape).numpy() if noise is None else read_numbers("noise", noise, shape)
-        start = starting_point(spec, noise, seen.state, options)
-        instructions = tuple(map(self._pipeline.parts.prompt.tokenize, seen.instructions))
-        call = Call(
-            seen.video, instructions, encode_state(spec, seen.state), start.values, start.gate
-        )
+        view = View(seen.video, tuple(map(self._pipeline.parts.prompt.tokenize, seen.instructions)))
         with self._lock:
             if self._closed:
                 raise PolicyError("This policy is closed. Load it again with Policy.load.")
-            chunk = self._pipeline(call)
+            with self._pipeline.started(view) as finish:
+                noise = torch.randn(shape).numpy() if noise is None else noise
+                noise = read_numbers("noise", noise, shape)
+                start = starting_point(spec, noise, seen.state, options)
+                chunk = finish(encode_state(spec, seen.state), start.values, start.gate)
 
         actions = decode_actions(spec.embodiment, chunk, seen.state)
         for key, rows in start.frozen.items():

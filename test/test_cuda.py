@@ -1,4 +1,4 @@
-"""The captured graph, on a GPU."""
+"""The captured graphs, on a GPU."""
 
 import sys
 
@@ -6,6 +6,7 @@ import pytest
 import torch
 from golden_cases import NAMES, Case
 
+from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.model.network import Network
 from groot_trt_ros.runtime import modules
 
@@ -23,7 +24,8 @@ def test_golden_cases_through_the_graph(name, precision, monkeypatch):
         "language": {case.about["language_key"]: texts},
     }
     policy.get_action(case.observation | other)
-    monkeypatch.setattr(Network, "__call__", lambda *args: pytest.fail("the graph was not used"))
+    for half in ("see", "act"):
+        monkeypatch.setattr(Network, half, lambda *_, **__: pytest.fail("the graph was not used"))
     case.assert_matches(policy, precision)
 
 
@@ -51,6 +53,16 @@ def test_other_shapes_and_back():
     policy = Case("libero").load(device="cuda")
     for name in ("libero", "libero_batch2", "libero"):
         Case(name).assert_matches(policy, "bf16")
+
+
+def test_a_call_that_is_refused_halfway_leaves_nothing_behind():
+    case = Case("libero")
+    policy = case.load(device="cuda")
+    other = {"video": {key: 255 - frames for key, frames in case.observation["video"].items()}}
+    with pytest.raises(PolicyError, match="rtc_overlap"):
+        policy.get_action(case.observation | other, {"rtc_overlap": 1})
+    assert policy._pipeline._runner._stream.query()
+    case.assert_matches(policy, "bf16")
 
 
 def test_close_frees_the_weights():

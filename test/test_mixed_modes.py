@@ -1,4 +1,4 @@
-"""Each engine mode on CUDA tensors and in one captured graph. A double stands in for TensorRT."""
+"""Each engine mode on CUDA tensors and in captured graphs. A double stands in for TensorRT."""
 
 import shutil
 from types import SimpleNamespace
@@ -80,7 +80,7 @@ def test_every_mode_gives_the_golden_result(engines, device, mode, precision, ed
     graphs = policy._pipeline.parts.graphs
     in_pytorch = {s for s in STAGES if isinstance(graphs[STAGES[s][-1]], torch.nn.Module)}
     assert in_pytorch == STAGES.keys() - MODES[mode]
-    if device.type == "cuda":
-        monkeypatch.setattr(Network, "__call__", lambda *_: pytest.fail("the graph was not used"))
+    for half in ("see", "act") if device.type == "cuda" else ():
+        monkeypatch.setattr(Network, half, lambda *_, **__: pytest.fail("the graph was not used"))
     for name in ("so100_rtc", "so100"):
         Case(name).assert_matches(policy, precision)

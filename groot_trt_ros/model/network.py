@@ -1,7 +1,7 @@
 """The one forward pass and denoising loop, over graphs that may be modules or engines."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,15 +30,6 @@ IN_THE_LOOP = ("action_encoder", "dit_step", "action_decoder")  # once for each 
 Graphs = Mapping[str, Callable[..., Any]]
 
 
-class Inputs(NamedTuple):
-    images: Tensor  # uint8 [B x images, h, w, 3], at the model's size
-    token_embeds: Tensor  # [B, length, C]
-    key_bias: Tensor  # [B, length]: 0, or HIDDEN for padding
-    state: Tensor  # [B, 1, T x max_state_dim]
-    start: Tensor  # float32 [B, H, max_action_dim]: noise, or the last chunk
-    gate: Tensor  # float32 [H, 1]
-
-
 class Network:
     def __init__(self, spec: Spec, graphs: Graphs, device: torch.device) -> None:
         self._graphs = graphs
@@ -50,19 +41,31 @@ class Network:
             for step in range(spec.head.num_inference_timesteps)
         ]
 
-    def __call__(self, inputs: Inputs) -> Tensor:
-        """The normalised, padded chunk, in float32."""
-        graphs, vision = self._graphs, self._vision
-        pixels = (inputs.images - self._mean) / self._std
-        patches = in_patch_order(pixels, vision.spatial_merge_size, vision.patch_size)
-        features = graphs["llm"](inputs.token_embeds, graphs["vit"](patches))
-        context = graphs["vl_self_attention"](features, inputs.key_bias)
-        memories = graphs["dit_prepare"](context, inputs.key_bias)
-        state = graphs["state_encoder"](inputs.state)
+    def see(self, images: Tensor, token_embeds: Tensor, key_bias: Tensor) -> Sequence[Tensor]:
+        """What the action head attends to.
 
-        actions = inputs.start
+        images: uint8 [B x images, h, w, 3], at the model's size
+        token_embeds: [B, length, C]
+        key_bias: [B, length], 0, or HIDDEN for padding
+        """
+        graphs, vision = self._graphs, self._vision
+        pixels = (images - self._mean) / self._std
+        patches = in_patch_order(pixels, vision.spatial_merge_size, vision.patch_size)
+        features = graphs["llm"](token_embeds, graphs["vit"](patches))
+        context = graphs["vl_self_attention"](features, key_bias)
+        return tuple(graphs["dit_prepare"](context, key_bias))
+
+    def act(self, memories: Sequence[Tensor], state: Tensor, start: Tensor, gate: Tensor) -> Tensor:
+        """The normalised, padded chunk, in float32.
+
+        state: [B, 1, T x max_state_dim]
+        start: float32 [B, H, max_action_dim], noise or the last chunk
+        gate: float32 [H, 1]
+        """
+        graphs = self._graphs
+        state, actions = graphs["state_encoder"](state), start
         for step in self._steps:
             tokens = graphs["action_encoder"](actions, step)
             velocity = graphs["action_decoder"](graphs["dit_step"](state, tokens, step, *memories))
-            actions = torch.addcmul(actions, inputs.gate, velocity, value=1 / len(self._steps))
+            actions = torch.addcmul(actions, gate, velocity, value=1 / len(self._steps))
         return actions

@@ -1,6 +1,7 @@
 """What a configured node runs: subscriptions, the control loop and the inference thread."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -26,7 +27,8 @@ _log = logging.getLogger(__name__)
 
 WORKER = "inference"
 _PATIENCE = 2.0  # seconds, with an inference that does not end
-_POLL_EVERY = 0.02  # seconds, while no frame arrives
+_POLL_EVERY = 0.005  # seconds, so that little state is left to read when the frames arrive
+_HEAD_START = 0.015  # seconds that the watchdog leaves to an inference
 
 
 class Driver:
@@ -46,15 +48,17 @@ class Driver:
         self.doubts: dict[str, str | None] = {}  # about the units
         self.clock_watch = ClockWatch(settings.stale_after)
         self._lock = threading.Lock()
-        self._inferring = self._closing = False
+        self._idle = threading.Event()  # set while the worker reads the frames
+        self._head_start_ends, self._closing = 0.0, False
         self._keys = wiring.action_keys(continuous=())
         self.outputs = Outputs(node, wiring)
         self.loop = make_loop(wiring, self.outputs, report)
         self.inputs = Inputs(wiring, self.loop.inputs.inputs)
         self._subscriptions = Subscriptions(node, self.inputs.routes)
+        self._stream_timer = None
         if self.outputs.has_streams:  # On the node's clock, so that it pauses with a simulator.
             rate = settings.stream_rate or wiring.action_rate
-            node.create_timer(1 / rate, self._stream)
+            self._stream_timer = node.create_timer(1 / rate, self._stream)
         self._worker = ThreadPoolExecutor(1, WORKER)
         self._working = self._worker.submit(self._work)
 
@@ -92,9 +96,10 @@ class Driver:
     def watch(self) -> None:
         if self._working.done():
             self._working.result()  # Its error ends the node, with a hold, as a callback's would.
+        self._give_way()
         with self._lock:
             now = self._checked_now()
-            if self._inferring:  # Otherwise the worker waits for them, and must not miss one.
+            if not self._idle.is_set():  # An idle worker must not miss a frame.
                 self._subscriptions.collect_frames(now, self.loop.check)
             self._subscriptions.collect_state(now, self.loop.check)
             self.inputs.explain()
@@ -123,6 +128,13 @@ class Driver:
             if (command := motion.at(now)) is not None:
                 self.outputs.stream(command, motion.guard.columns, now)
 
+    def _give_way(self) -> None:
+        """To an inference that has just begun, which would take turns with us at Python's lock."""
+        with self._lock:
+            left = self._head_start_ends - time.monotonic()
+        timer = self._stream_timer
+        self._idle.wait(min(left, timer.time_until_next_call() / 1e9 if timer else math.inf))
+
     def _work(self) -> None:
         while not self._closing:
             with self._lock:
@@ -130,7 +142,12 @@ class Driver:
                 self._subscriptions.collect_frames(now, self.loop.check)
                 self._subscriptions.collect_state(now, self.loop.check)
                 request, instruction = self.loop.poll(now), self.instruction
-                self._inferring = request is not None
+                if request:
+                    self._idle.clear()
+                    head_start = min(_HEAD_START, self.loop.period / 4)
+                    self._head_start_ends = time.monotonic() + head_start
+                else:
+                    self._idle.set()
             if request:
                 self._infer(request, instruction)
             else:

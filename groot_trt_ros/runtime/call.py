@@ -1,6 +1,6 @@
 """One call's inputs on the host, and the shapes that a runner is prepared for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,14 +26,24 @@ class CallShape:
 
 
 @dataclass(frozen=True)
-class Call:
+class View:
+    """What the first half of a call needs."""
+
     video: Mapping[str, np.ndarray]  # uint8 [B, T, h, w, 3], raw
     instructions: tuple[Tokens, ...]
-    state: np.ndarray  # these three are as in the network's `Inputs`
-    start: np.ndarray
-    gate: np.ndarray
 
     @property
     def shape(self) -> CallShape:
         cameras = frame_sizes(self.video)
         return CallShape(len(self.instructions), cameras, max(map(len, self.instructions)))
+
+
+@dataclass(frozen=True)
+class Call(View):
+    state: np.ndarray  # these three are as in `Network.act`
+    start: np.ndarray
+    gate: np.ndarray
+
+
+# The second half of a call: its state, start and gate to the normalised, padded chunk.
+Finish = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from groot_trt_ros.bundle.precisions import TOLERANCES, Tolerance
-from groot_trt_ros.runtime.call import Call, CallShape
+from groot_trt_ros.runtime.call import Call, CallShape, Finish, View
 from groot_trt_ros.runtime.devices import explaining_full_memory, release_memory
 from groot_trt_ros.runtime.parts import Parts
 from groot_trt_ros.runtime.runner import Runner
@@ -73,9 +74,13 @@ class Pipeline:
         )
 
     def __call__(self, call: Call) -> np.ndarray:
-        self.prepare(call.shape)
+        with self.started(call) as finish:
+            return finish(call.state, call.start, call.gate)
+
+    def started(self, view: View) -> AbstractContextManager[Finish]:
+        self.prepare(view.shape)
         assert self._runner
-        return self._runner(call)
+        return self._runner.started(view)
 
     def close(self) -> None:
         self._runner = None  # A captured graph must go before the engines that it launches.

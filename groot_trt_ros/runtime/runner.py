@@ -1,17 +1,18 @@
-"""Runs calls of one shape from buffers that never move: on CUDA, as one captured graph."""
+"""Runs calls of one shape from buffers that never move: on CUDA, as captured graphs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import numpy as np
 import torch
 
 from groot_trt_ros.model.layers import HIDDEN, Graph
 from groot_trt_ros.model.layout import Layout
-from groot_trt_ros.model.network import Graphs, Inputs, Network
+from groot_trt_ros.model.network import Graphs, Network
 from groot_trt_ros.processing.prompt import Tokens
-from groot_trt_ros.runtime.call import Call, CallShape
+from groot_trt_ros.runtime.call import Call, CallShape, Finish, View
 from groot_trt_ros.runtime.cuda_graph import borrow_stream, capture
 from groot_trt_ros.runtime.devices import DTYPES
 from groot_trt_ros.runtime.modules import fused_stages
@@ -54,12 +55,12 @@ class Runner:
                 steps, size = [], steps[-1].size
             self._resizers[key] = Resizer(steps, size, device, fused)
             frames = (shape.batch, parts.spec.embodiment.frames_per_camera, *size[::-1], 3)
-            arrays[f"video.{key}"] = (frames, torch.uint8)
+            arrays[key] = (frames, torch.uint8)
+        self._frames = Staging(arrays, device)
         chunk = (shape.batch, head.action_horizon, head.max_action_dim)
         state = (shape.batch, 1, head.state_history_length * head.max_state_dim)
-        arrays["state"], arrays["start"] = (state, torch.float32), (chunk, torch.float32)
-        arrays["gate"] = ((head.action_horizon, 1), torch.float32)
-        self._staging = Staging(arrays, device)
+        sizes = {"state": state, "start": chunk, "gate": (head.action_horizon, 1)}
+        self._numbers = Staging({name: (s, torch.float32) for name, s in sizes.items()}, device)
 
         rows = (shape.batch, layout.length)
         self._instructions: tuple[Tokens, ...] | None = None
@@ -67,7 +68,9 @@ class Runner:
         self._key_bias = torch.zeros(rows, dtype=dtype, device=device)
         self._token_embeds = self._key_bias.new_zeros(*rows, head.backbone_embedding_dim)
         self._chunk = torch.zeros(chunk, dtype=torch.float32, pin_memory=device.type == "cuda")
-        self._replay: Callable[[], None] | None = None
+        self._result = self._chunk.numpy()
+        self._memories: Sequence[torch.Tensor] = ()
+        self._replays: tuple[Callable[[], None], Callable[[], None]] | None = None
         self._stream = borrow_stream(self, device) if device.type == "cuda" else None
         if self._stream:
             torch.cuda.synchronize(device)  # Weights and tables were made on another stream.
@@ -75,32 +78,50 @@ class Runner:
     def capture(self) -> None:
         if self._stream:
             with self._stream:
-                self._replay = capture(self._forward)
+                see = capture(self._see)
+                see()  # Capturing computes nothing, and the second half warms up on its results.
+                self._replays = see, capture(self._act)
 
     def __call__(self, call: Call) -> np.ndarray:
         """The normalised, padded chunk."""
-        staged = self._staging.host
-        for key, frames in call.video.items():
+        with self.started(call) as finish:
+            return finish(call.state, call.start, call.gate)
+
+    @contextmanager
+    def started(self, view: View) -> Iterator[Finish]:
+        """While a GPU works on the frames, the caller can prepare the rest of the call."""
+        for key, frames in view.video.items():
+            staged = self._frames.host[key]
             if self._resize_on_host:
                 for index in np.ndindex(frames.shape[:2]):
-                    staged[f"video.{key}"][index] = self._parts.images(frames[index])
+                    staged[index] = self._parts.images(frames[index])
             else:
-                staged[f"video.{key}"][:] = frames
-        staged["state"][:], staged["start"][:], staged["gate"][:] = (
-            call.state,
-            call.start,
-            call.gate,
-        )
-
+                staged[:] = frames
+        see, act = self._replays or (self._see, self._act)
         with self._stream or nullcontext():
-            if call.instructions != self._instructions:
-                self._set_prompt(call.instructions)
+            if view.instructions != self._instructions:
+                self._set_prompt(view.instructions)
             for graph in self._unpadded:  # Each time, as another runner may have used it since.
                 graph.set_prompt(self._layout, self._lengths)
-            (self._replay or self._forward)()
+            try:
+                see()
+                yield partial(self._finish, act)
+            except BaseException:
+                self._wait()  # The buffers may be freed next.
+                raise
+
+    def _finish(
+        self, act: Callable[[], None], state: np.ndarray, start: np.ndarray, gate: np.ndarray
+    ) -> np.ndarray:
+        staged = self._numbers.host
+        staged["state"][:], staged["start"][:], staged["gate"][:] = state, start, gate
+        act()
+        self._wait()
+        return self._result.copy()
+
+    def _wait(self) -> None:
         if self._stream:
             self._stream.synchronize()
-        return self._chunk.numpy().copy()
 
     def _set_prompt(self, instructions: tuple[Tokens, ...]) -> None:
         parts, layout = self._parts, self._layout
@@ -115,16 +136,13 @@ class Runner:
             self._lengths[sample] = len(ids)
         self._instructions = instructions
 
-    def _forward(self) -> None:
-        self._staging.upload()
-        staged = self._staging.device
-        cameras = [resize(staged[f"video.{key}"]) for key, resize in self._resizers.items()]
-        inputs = Inputs(
-            images=torch.stack(cameras, dim=2).flatten(0, 2),  # by sample, time, then camera
-            token_embeds=self._token_embeds,
-            key_bias=self._key_bias,
-            state=staged["state"],
-            start=staged["start"],
-            gate=staged["gate"],
-        )
-        self._chunk.copy_(self._network(inputs), non_blocking=True)
+    def _see(self) -> None:
+        self._frames.upload()
+        cameras = [resize(self._frames.device[key]) for key, resize in self._resizers.items()]
+        images = torch.stack(cameras, dim=2).flatten(0, 2)  # by sample, time, then camera
+        self._memories = self._network.see(images, self._token_embeds, self._key_bias)
+
+    def _act(self) -> None:
+        self._numbers.upload()
+        chunk = self._network.act(self._memories, **self._numbers.device)
+        self._chunk.copy_(chunk, non_blocking=True)
