@@ -12,7 +12,7 @@ from groot_trt_ros.checkpoint.processor_config import ModalityConfig
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.loading import load_pipeline
 from groot_trt_ros.processing.actions import decode_actions
-from groot_trt_ros.processing.observation import read_numbers, read_observation
+from groot_trt_ros.processing.observation import read_numbers, read_state, read_view
 from groot_trt_ros.processing.rtc import starting_point
 from groot_trt_ros.processing.state import encode_state
 from groot_trt_ros.runtime.call import View
@@ -70,19 +70,20 @@ class Policy:
     ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Absolute actions by key, float32 [B, steps, width], and `{"action_pred": chunk}`."""
         spec = self._spec
-        seen = read_observation(spec.embodiment, observation)
-        shape = (len(seen.instructions), spec.head.action_horizon, spec.head.max_action_dim)
-        view = View(seen.video, tuple(map(self._pipeline.parts.prompt.tokenize, seen.instructions)))
+        video, instructions = read_view(spec.embodiment, observation)
+        shape = (len(instructions), spec.head.action_horizon, spec.head.max_action_dim)
+        view = View(video, tuple(map(self._pipeline.parts.prompt.tokenize, instructions)))
         with self._lock:
             if self._closed:
                 raise PolicyError("This policy is closed. Load it again with Policy.load.")
-            with self._pipeline.started(view) as finish:
+            with self._pipeline.started(view) as finish:  # A GPU works meanwhile.
+                state = read_state(spec.embodiment, observation, len(instructions))
                 noise = torch.randn(shape).numpy() if noise is None else noise
                 noise = read_numbers("noise", noise, shape)
-                start = starting_point(spec, noise, seen.state, options)
-                chunk = finish(encode_state(spec, seen.state), start.values, start.gate)
+                start = starting_point(spec, noise, state, options)
+                chunk = finish(encode_state(spec, state), start.values, start.gate)
 
-        actions = decode_actions(spec.embodiment, chunk, seen.state)
+        actions = decode_actions(spec.embodiment, chunk, state)
         for key, rows in start.frozen.items():
             actions[key][:, : rows.shape[1]] = rows
         return actions, {"action_pred": chunk}

@@ -18,7 +18,13 @@ class Observation:
     instructions: list[str]
 
 
-def read_observation(robot: Embodiment, observation: object) -> Observation:
+def read_observation(robot: Embodiment, observation: Mapping[str, Any]) -> Observation:
+    video, instructions = read_view(robot, observation)
+    return Observation(video, read_state(robot, observation, len(instructions)), instructions)
+
+
+def read_view(robot: Embodiment, observation: object) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The frames and the instructions."""
     groups = pick("The observation", observation, ("video", "state", "language"))
     [texts] = pick("observation['language']", groups["language"], [robot.language_key]).values()
     instructions = _instructions(f"observation['language'][{robot.language_key!r}]", texts)
@@ -28,8 +34,15 @@ def read_observation(robot: Embodiment, observation: object) -> Observation:
         key: _frames(f"observation['video'][{key!r}]", frames, batch, robot.frames_per_camera)
         for key, frames in pick("observation['video']", groups["video"], robot.cameras).items()
     }
-    given = pick("observation['state']", groups["state"], [part.key for part in robot.state])
-    state = {
+    return video, instructions
+
+
+def read_state(
+    robot: Embodiment, observation: Mapping[str, Any], batch: int
+) -> dict[str, np.ndarray]:
+    """Of an observation that `read_view` has accepted."""
+    given = pick("observation['state']", observation["state"], [part.key for part in robot.state])
+    return {
         part.key: read_numbers(
             f"observation['state'][{part.key!r}]",
             given[part.key],
@@ -37,7 +50,6 @@ def read_observation(robot: Embodiment, observation: object) -> Observation:
         )
         for part in robot.state
     }
-    return Observation(video, state, instructions)
 
 
 def pick(name: str, content: object, keys: Sequence[str]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import numpy as np
 from rclpy.node import Node
@@ -16,6 +17,7 @@ from groot_trt_ros.control.guard import Guard
 from groot_trt_ros.control.loop import Request, Status
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.ros.assembly import make_loop
+from groot_trt_ros.ros.deferred import Deferred
 from groot_trt_ros.ros.inference import Inference
 from groot_trt_ros.ros.inputs import Inputs
 from groot_trt_ros.ros.limits import Limits
@@ -162,7 +164,7 @@ class Driver:
             started, observed = time.perf_counter(), request.snapshot.time
             observation = self.inputs.observation(request.snapshot, instruction)
             state, prefix = observation["state"], request.prefix
-            options = rtc_options(self._keys, prefix, state) if prefix else None
+            options = Deferred(partial(rtc_options, self._keys, prefix, state)) if prefix else None
             actions = self.inference(observation, options, self._may_warm_up)
             with self._lock:
                 now = self._checked_now()

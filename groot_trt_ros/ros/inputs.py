@@ -13,6 +13,7 @@ from groot_trt_ros.control.history import History
 from groot_trt_ros.control.synchroniser import Snapshot
 from groot_trt_ros.errors import PolicyError, listing, suggesting
 from groot_trt_ros.ros.cdr import JointReader, read_image
+from groot_trt_ros.ros.deferred import Deferred
 from groot_trt_ros.ros.images import decode_compressed, decode_raw
 from groot_trt_ros.ros.sources import Source
 from groot_trt_ros.ros.wiring import Wiring
@@ -87,7 +88,7 @@ class Inputs:
         robot = self._wiring.robot
         return {
             "video": {key: self.frames(snapshot, key) for key in robot.cameras},
-            "state": self.state(snapshot),
+            "state": Deferred(partial(self.state, snapshot)),
             "language": {robot.language_key: [[instruction]]},
         }
 
