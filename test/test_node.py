@@ -166,11 +166,19 @@ def test_the_lifecycle_twice_over_after_a_failed_configure(tmp_path):
         assert rig.transition("shutdown") and rig.state == "finalized"
 
 
-def nearest_stamp(rig, message):
-    def nanoseconds(stamp):
-        return stamp.sec * 10**9 + stamp.nanosec
+def nanoseconds(stamp):
+    return stamp.sec * 10**9 + stamp.nanosec
 
+
+def nearest_stamp(rig, message):
     return min(abs(nanoseconds(stamp) - nanoseconds(message.header.stamp)) for stamp in rig.stamps)
+
+
+def continues(last, chunk):
+    """Whether its first row is the last chunk's at that time."""
+    later = (nanoseconds(chunk.header.stamp) - nanoseconds(last.header.stamp)) / 1e9
+    expected = [np.interp(later, times(last), column) for column in rows(last).T]
+    return later > 0 and np.allclose(rows(chunk)[0], expected, rtol=0, atol=0.01)
 
 
 def test_limits_are_required_and_come_from_the_robots_description(tmp_path):
@@ -201,6 +209,7 @@ def test_limits_are_required_and_come_from_the_robots_description(tmp_path):
         assert max(rows(chunk)[:, :5].max() for chunk in rig.heard["action_chunk"]) > 1.1 * DEGREES
         assert_allclose(rows(rig.heard["arm"][0])[0], 0.9, atol=2 / 30 + 1e-6)
         rig.until(lambda: "far outside the checkpoint's statistics" in rig.log)
+        rig.until(lambda: continues(*rig.heard["action_chunk"][-2:]))
 
 
 def test_the_instruction_changes_at_any_time(tmp_path):
