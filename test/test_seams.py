@@ -92,6 +92,18 @@ def test_the_frozen_part_is_the_last_chunk_at_the_same_times(most):
     assert re_encoded > 20
 
 
+@pytest.mark.parametrize("lag", [0.02, 0, -0.02])
+def test_a_continued_motion_keeps_its_speed_with_stamps_behind_or_ahead_of_the_clock(lag):
+    def policy(state, options):
+        first = options["previous_targets"] if options else state
+        return {key: rows[:, :1] + np.arange(16.0)[:, None] for key, rows in first.items()}
+
+    rig = ClosedLoop(WIDE, policy, lambda: 0.05)
+    rig.camera_lag = lag
+    before = rig.run(1).positions[0]
+    assert np.degrees(rig.run(2).positions[0] - before) == pytest.approx(60, abs=0.1)
+
+
 def test_rtc_and_the_cross_fade_each_shrink_the_jump():
     def jump(**parameters):
         rig = ClosedLoop(WIDE | parameters, network(Case("so100")), lambda: 0.1).run(3)

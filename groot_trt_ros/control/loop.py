@@ -32,6 +32,7 @@ class Columns(Protocol):
 @dataclass
 class Request:
     snapshot: Snapshot
+    observed: float  # what the prefix and the chunk both count their rows from
     prefix: Prefix | None
     started: float
     wanted: bool = True
@@ -128,8 +129,9 @@ class ControlLoop:
             ready = self.inputs.frames_since(self._due) and not self.inputs.frames_are_arriving()
         if not ready or not (snapshot := self.inputs.snapshot()):
             return None
-        prefix = self.schedule.prefix(snapshot.time, now) if self.rtc else None
-        self._request = Request(snapshot, prefix, started=now)
+        observed = min(snapshot.time, now)  # A stamp may be a little ahead of this clock.
+        prefix = self.schedule.prefix(observed, now) if self.rtc else None
+        self._request = Request(snapshot, observed, prefix, started=now)
         self._due, self._used_until = now + self.period, now
         return self._request
 
@@ -167,7 +169,7 @@ class ControlLoop:
 
     def _command(self, request: Request, chunk: np.ndarray, now: float) -> None:
         rows = self.columns.of_chunk(chunk)
-        times = self.schedule.place(chunk, request.snapshot.time, now)
+        times = self.schedule.place(chunk, request.observed, now)
         if self.motion.is_held:
             self.motion.start(times, rows, self.columns.of_state(self.inputs.newest_state()), now)
         else:

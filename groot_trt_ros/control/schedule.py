@@ -52,7 +52,7 @@ class Schedule:
         """For an inference that starts now. None if the last chunk has no rows left."""
         if self._chunk is None:
             return None
-        origin = max(min(observed, now), self._origin)
+        origin = max(observed, self._origin)
         first = (origin - self._origin) / self.step
         left = math.floor(len(self._chunk) - first + 1e-4)  # Stamps are rounded.
         if left < 1:
@@ -65,7 +65,6 @@ class Schedule:
 
     def place(self, chunk: np.ndarray, observed: float, now: float) -> np.ndarray:
         """Make this the present chunk, and return the times of its rows."""
-        observed = min(observed, now)
         if self._end > -math.inf:
             self._delays.append(now - observed)
             self._pauses.append(now - self._end)
