@@ -336,6 +336,19 @@ def test_a_bug_while_reading_frames_holds_the_robot_and_ends_the_node(tmp_path, 
         assert len(rig.heard["arm"][-1].points) == 1 and "ZeroDivisionError" in rig.log
 
 
+def test_a_hold_that_fails_on_the_way_out_leaves_nothing_running(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from groot_trt_ros.control.loop import ControlLoop\n"
+        "ControlLoop.deactivate = lambda *arguments: 1 / 0\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    with running_node(tmp_path, PARAMETERS | {"autostart": True}, crashes=True) as rig:
+        feed(rig)
+        rig.next("arm")
+        rig.supervisor.process.send_signal(signal.SIGINT)
+        assert rig.supervisor.process.wait(30) == 1
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_signal_holds_the_robot_and_ends_the_node(tmp_path, number):
     with running_node(tmp_path, PARAMETERS | {"autostart": True}) as rig:

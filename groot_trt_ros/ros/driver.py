@@ -108,8 +108,8 @@ class Driver:
             self.loop.watch(now)
 
     def close(self) -> None:
+        self._closing = True  # First, so that the worker ends even if the hold fails.
         self.deactivate()
-        self._closing = True
         self.outputs.close()
         closed = bool(wait([self._worker.submit(self.inference.close)], _PATIENCE).done)
         self._worker.shutdown(wait=closed)
