@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 import torch
 
 from groot_trt_ros.checkpoint.processor_config import ModalityConfig
+from groot_trt_ros.checkpoint.spec import Spec
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.loading import load_pipeline
 from groot_trt_ros.processing.actions import decode_actions
 from groot_trt_ros.processing.observation import read_numbers, read_state, read_view
-from groot_trt_ros.processing.rtc import starting_point
+from groot_trt_ros.processing.rtc import Start, starting_point
 from groot_trt_ros.processing.state import encode_state
 from groot_trt_ros.runtime.call import View
 from groot_trt_ros.runtime.pipeline import Pipeline
@@ -69,18 +71,17 @@ class Policy:
         noise: np.ndarray | None = None,
     ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Absolute actions by key, float32 [B, steps, width], and `{"action_pred": chunk}`."""
-        spec = self._spec
+        spec, pipeline = self._spec, self._pipeline
         video, instructions = read_view(spec.embodiment, observation)
-        shape = (len(instructions), spec.head.action_horizon, spec.head.max_action_dim)
-        view = View(video, tuple(map(self._pipeline.parts.prompt.tokenize, instructions)))
+        view = View(video, tuple(map(pipeline.parts.prompt.tokenize, instructions)))
+        read_rest = partial(_read_rest, spec, len(instructions), observation, options, noise)
         with self._lock:
             if self._closed:
                 raise PolicyError("This policy is closed. Load it again with Policy.load.")
-            with self._pipeline.started(view) as finish:  # A GPU works meanwhile.
-                state = read_state(spec.embodiment, observation, len(instructions))
-                noise = torch.randn(shape).numpy() if noise is None else noise
-                noise = read_numbers("noise", noise, shape)
-                start = starting_point(spec, noise, state, options)
+            # A bad call must be refused before it replaces the runner.
+            checked = None if pipeline.is_ready_for(view.shape) else read_rest()
+            with pipeline.started(view) as finish:
+                state, start = checked or read_rest()  # A GPU works meanwhile.
                 chunk = finish(encode_state(spec, state), start.values, start.gate)
 
         actions = decode_actions(spec.embodiment, chunk, state)
@@ -107,3 +108,13 @@ class Policy:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _read_rest(
+    spec: Spec, batch: int, observation: Mapping[str, Any], options: object, noise: object
+) -> tuple[dict[str, np.ndarray], Start]:
+    """What the second half of a call needs."""
+    state = read_state(spec.embodiment, observation, batch)
+    shape = (batch, spec.head.action_horizon, spec.head.max_action_dim)
+    values = read_numbers("noise", torch.randn(shape).numpy() if noise is None else noise, shape)
+    return state, starting_point(spec, values, state, options)

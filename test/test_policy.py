@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -97,6 +98,24 @@ def test_a_new_instruction_takes_effect_without_preparing_again(monkeypatch):
     other = chunk(policy, changed(f"language/{LANGUAGE}", [["Put the red cube into the bowl now"]]))
     assert SO100.error(other)[0] > 0.005
     SO100.assert_matches(policy)
+
+
+def test_a_refused_call_of_another_shape_is_not_prepared_for(monkeypatch):
+    policy = SO100.load(image_size="640x480")
+    monkeypatch.setattr(pipeline, "Runner", lambda *args: pytest.fail("prepared again"))
+    longer = changed(f"language/{LANGUAGE}", [["put the red cube into the bowl " * 9]])
+    for call in ([longer | {"state": {}}], [longer, {"rtc": 1}], [longer, None, np.zeros(3)]):
+        with pytest.raises(PolicyError):
+            policy.get_action(*call)
+    SO100.assert_matches(policy)
+
+
+def test_close_frees_the_weights_though_a_refusal_is_still_held():
+    with SO100.load(image_size="640x480") as policy:
+        modules = [weakref.ref(module) for module in policy._pipeline.parts.graphs.values()]
+        with pytest.raises(PolicyError) as refusal:
+            policy.get_action(SO100.observation | {"state": {}})
+    assert refusal.tb and [module() for module in modules] == [None] * len(modules)
 
 
 def test_an_instruction_that_outgrows_its_room_is_not_cut():

@@ -65,7 +65,7 @@ class Replay:
             _log.warning("There is no instruction at %.1f s. A bag takes --instruction.", seen.time)
         sizes = frame_sizes(observation["video"])
         shape = CallShape(1, sizes, len(pipeline.parts.prompt.tokenize(instruction)))
-        if not pipeline.shape or not pipeline.shape.holds(shape):
+        if not pipeline.is_ready_for(shape):
             pipeline.warm_up(shape)
 
         head = pipeline.parts.spec.head

@@ -73,7 +73,7 @@ class Inference:
         pipeline = self._pipeline
         sizes = frame_sizes(observation["video"])
         shape = CallShape(1, sizes, 0)
-        if pipeline.shape and pipeline.shape.holds(shape):
+        if pipeline.is_ready_for(shape):
             return self._policy.get_action(observation, options, self._noise)[0]
 
         pipeline.check_shape(shape)

@@ -38,9 +38,12 @@ class Pipeline:
         _log.warning("%s", text)
         self.warnings.append(text)
 
+    def is_ready_for(self, shape: CallShape) -> bool:
+        return self._runner is not None and self._runner.shape.holds(shape)
+
     def prepare(self, shape: CallShape) -> None:
         """Do all the slow first-time work for calls of this shape."""
-        if self.shape and self.shape.holds(shape):
+        if self.is_ready_for(shape):
             return
         # Refuse first, so that a bad call leaves the present runner in place.
         self.parts.layout(shape)
@@ -83,6 +86,8 @@ class Pipeline:
         return self._runner.started(view)
 
     def close(self) -> None:
-        self._runner = None  # A captured graph must go before the engines that it launches.
+        if self._runner:
+            self._runner.close()
+        self._runner = None
         self.parts = replace(self.parts, graphs={}, embeddings=torch.empty(0))
         release_memory()

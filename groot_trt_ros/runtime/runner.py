@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
 
 import numpy as np
 import torch
@@ -70,7 +69,7 @@ class Runner:
         self._chunk = torch.zeros(chunk, dtype=torch.float32, pin_memory=device.type == "cuda")
         self._result = self._chunk.numpy()
         self._memories: Sequence[torch.Tensor] = ()
-        self._replays: tuple[Callable[[], None], Callable[[], None]] | None = None
+        self._replays: dict[str, Callable[[], None]] = {}
         self._stream = borrow_stream(self, device) if device.type == "cuda" else None
         if self._stream:
             torch.cuda.synchronize(device)  # Weights and tables were made on another stream.
@@ -80,7 +79,12 @@ class Runner:
             with self._stream:
                 see = capture(self._see)
                 see()  # Capturing computes nothing, and the second half warms up on its results.
-                self._replays = see, capture(self._act)
+                self._replays = {"see": see, "act": capture(self._act)}
+
+    def close(self) -> None:
+        """Let go of the weights: the traceback of a refused call may keep this runner."""
+        self._replays.clear()  # A captured graph must go before the engines that it launches.
+        del self._parts, self._network, self._unpadded
 
     def __call__(self, call: Call) -> np.ndarray:
         """The normalised, padded chunk."""
@@ -97,25 +101,22 @@ class Runner:
                     staged[index] = self._parts.images(frames[index])
             else:
                 staged[:] = frames
-        see, act = self._replays or (self._see, self._act)
         with self._stream or nullcontext():
             if view.instructions != self._instructions:
                 self._set_prompt(view.instructions)
             for graph in self._unpadded:  # Each time, as another runner may have used it since.
                 graph.set_prompt(self._layout, self._lengths)
             try:
-                see()
-                yield partial(self._finish, act)
+                self._replays.get("see", self._see)()
+                yield self._finish
             except BaseException:
                 self._wait()  # The buffers may be freed next.
                 raise
 
-    def _finish(
-        self, act: Callable[[], None], state: np.ndarray, start: np.ndarray, gate: np.ndarray
-    ) -> np.ndarray:
+    def _finish(self, state: np.ndarray, start: np.ndarray, gate: np.ndarray) -> np.ndarray:
         staged = self._numbers.host
         staged["state"][:], staged["start"][:], staged["gate"][:] = state, start, gate
-        act()
+        self._replays.get("act", self._act)()
         self._wait()
         return self._result.copy()
 
