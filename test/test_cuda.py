@@ -58,6 +58,7 @@ def test_other_shapes_and_back():
 def test_a_call_that_is_refused_halfway_leaves_nothing_behind():
     case = Case("libero")
     policy = case.load(device="cuda")
+    policy.get_action(case.observation)  # A first call would be refused before it starts.
     other = {"video": {key: 255 - frames for key, frames in case.observation["video"].items()}}
     with pytest.raises(PolicyError, match="rtc_overlap"):
         policy.get_action(case.observation | other, {"rtc_overlap": 1})
