@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import os
 import random
+import sys
 from collections import defaultdict
 from contextlib import contextmanager
 
 import cv2
 import numpy as np
+import pytest
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from lifecycle_msgs.srv import GetState
@@ -126,6 +129,16 @@ class Rig:
 
     def start(self):
         assert self.transition("configure") and self.transition("activate")
+
+
+@contextmanager
+def sabotaged_node(folder, parameters, sabotage, crashes=False):
+    """A running node whose Python has run this source first."""
+    (folder / "sitecustomize.py").write_text(sabotage)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(folder), *sys.path]))
+        with running_node(folder, parameters, crashes) as rig:
+            yield rig
 
 
 @contextmanager

@@ -4,8 +4,6 @@ The clock is simulated, and stops at the deadline of the hold. So a busy machine
 """
 
 import math
-import os
-import sys
 
 import cv2
 import numpy as np
@@ -17,7 +15,7 @@ pytest.importorskip("rclpy")
 
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticStatus
-from ros_rig import image, jpeg, rows, running_node
+from ros_rig import image, jpeg, rows, sabotaged_node
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory
 
@@ -72,25 +70,22 @@ groot_trt_ros.Policy.get_action = get_action
 @pytest.fixture(scope="module")
 def shared_rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    (folder / "sitecustomize.py").write_text(SABOTAGE)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(folder), *sys.path]))
-        with running_node(folder, PARAMETERS) as rig:
-            rig.folder, rig.time, rig.misread = folder, 100.0, {}
-            rig.arm = arm = TrajectoryController(JOINTS, [0.0] * 6)
+    with sabotaged_node(folder, PARAMETERS, SABOTAGE) as rig:
+        rig.folder, rig.time, rig.misread = folder, 100.0, {}
+        rig.arm = arm = TrajectoryController(JOINTS, [0.0] * 6)
 
-            def follow(message):
-                arm.follow(message.joint_names, *trajectory_of(message), rig.time)
+        def follow(message):
+            arm.follow(message.joint_names, *trajectory_of(message), rig.time)
 
-            def measure():
-                read = dict(zip(JOINTS, arm.state(rig.time)[0], strict=True)) | rig.misread
-                rig.joints = {"/joint_states": {j: at for j, at in read.items() if at is not None}}
+        def measure():
+            read = dict(zip(JOINTS, arm.state(rig.time)[0], strict=True)) | rig.misread
+            rig.joints = {"/joint_states": {j: at for j, at in read.items() if at is not None}}
 
-            rig.node.create_subscription(JointTrajectory, "arm", follow, 100)
-            rig.before_publishing = measure
-            mend(rig)
-            rig.start()
-            yield rig
+        rig.node.create_subscription(JointTrajectory, "arm", follow, 100)
+        rig.before_publishing = measure
+        mend(rig)
+        rig.start()
+        yield rig
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import signal
-import sys
 
 import cv2
 import numpy as np
@@ -18,7 +17,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from ros_rig import image, jpeg, rows, running_node, times
+from ros_rig import image, jpeg, rows, running_node, sabotaged_node, times
 from rosgraph_msgs.msg import Clock
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
@@ -303,31 +302,29 @@ def test_an_engine_that_pytorch_stands_in_for_shows_in_the_diagnostics(bundle_fo
         assert rig.heard["diagnostics"][-1].status[0].level == DiagnosticStatus.WARN
 
 
-def test_an_inference_that_hangs_blocks_neither_cleanup_nor_exit(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
+def test_an_inference_that_hangs_blocks_neither_cleanup_nor_exit(tmp_path):
+    sabotage = (
         "import sys, threading, groot_trt_ros\n"
         "def hang(*args, **kwargs):\n"
         "    print('hanging', file=sys.stderr, flush=True)\n"
         "    threading.Event().wait()\n"
         "groot_trt_ros.Policy.get_action = hang\n"
     )
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
-    with running_node(tmp_path, PARAMETERS | {"autostart": True}) as rig:
+    with sabotaged_node(tmp_path, PARAMETERS | {"autostart": True}, sabotage) as rig:
         feed(rig)
         rig.until(lambda: "hanging" in rig.log)
         assert rig.transition("deactivate") and rig.transition("cleanup")
         assert "still running" in rig.log and not rig.heard["arm"]
 
 
-def test_a_bug_while_reading_frames_holds_the_robot_and_ends_the_node(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
+def test_a_bug_while_reading_frames_holds_the_robot_and_ends_the_node(tmp_path):
+    sabotage = (
         "import pathlib\n"
         "from groot_trt_ros.control.loop import ControlLoop\n"
         "poll, bug = ControlLoop.poll, pathlib.Path(__file__).with_name('bug')\n"
         "ControlLoop.poll = lambda *arguments: 1 / 0 if bug.exists() else poll(*arguments)\n"
     )
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
-    with running_node(tmp_path, PARAMETERS | {"autostart": True}, crashes=True) as rig:
+    with sabotaged_node(tmp_path, PARAMETERS | {"autostart": True}, sabotage, crashes=True) as rig:
         feed(rig)
         rig.next("arm")
         (tmp_path / "bug").touch()
@@ -336,13 +333,12 @@ def test_a_bug_while_reading_frames_holds_the_robot_and_ends_the_node(tmp_path, 
         assert len(rig.heard["arm"][-1].points) == 1 and "ZeroDivisionError" in rig.log
 
 
-def test_a_hold_that_fails_on_the_way_out_leaves_nothing_running(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
+def test_a_hold_that_fails_on_the_way_out_leaves_nothing_running(tmp_path):
+    sabotage = (
         "from groot_trt_ros.control.loop import ControlLoop\n"
         "ControlLoop.deactivate = lambda *arguments: 1 / 0\n"
     )
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
-    with running_node(tmp_path, PARAMETERS | {"autostart": True}, crashes=True) as rig:
+    with sabotaged_node(tmp_path, PARAMETERS | {"autostart": True}, sabotage, crashes=True) as rig:
         feed(rig)
         rig.next("arm")
         rig.supervisor.process.send_signal(signal.SIGINT)
