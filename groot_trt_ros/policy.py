@@ -116,5 +116,5 @@ def _read_rest(
     """What the second half of a call needs."""
     state = read_state(spec.embodiment, observation, batch)
     shape = (batch, spec.head.action_horizon, spec.head.max_action_dim)
-    values = read_numbers("noise", torch.randn(shape).numpy() if noise is None else noise, shape)
+    values = torch.randn(shape).numpy() if noise is None else read_numbers("noise", noise, shape)
     return state, starting_point(spec, values, state, options)

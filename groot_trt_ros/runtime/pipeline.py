@@ -77,13 +77,15 @@ class Pipeline:
         )
 
     def __call__(self, call: Call) -> np.ndarray:
-        with self.started(call) as finish:
-            return finish(call.state, call.start, call.gate)
+        return self._runner_for(call)(call)
 
     def started(self, view: View) -> AbstractContextManager[Finish]:
+        return self._runner_for(view).started(view)
+
+    def _runner_for(self, view: View) -> Runner:
         self.prepare(view.shape)
         assert self._runner
-        return self._runner.started(view)
+        return self._runner
 
     def close(self) -> None:
         if self._runner:
