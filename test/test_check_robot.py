@@ -154,6 +154,12 @@ def test_relative_topics_are_looked_for_in_the_namespace(check):
     assert not found["FAIL"] and "/left/wrist/image_raw" in found["OK"]
 
 
+def test_a_camera_without_a_size_is_warned_of(check):
+    advice = "Set cameras.<key>.size"
+    assert advice not in check("--seconds", 0)["WARN"]
+    assert advice in check("--seconds", 0, **{"cameras.wrist.size": ""})["WARN"]
+
+
 def test_a_misspelt_parameter_is_a_finding(check):
     assert "Did you mean action_rate" in check(action_rat=30)["FAIL"]
 

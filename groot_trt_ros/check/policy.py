@@ -45,7 +45,9 @@ class PolicyCheck:
         return ImagePath(spec, LETTERBOX[given.letterbox])
 
     def _check_latency(self, pipeline: Pipeline, chunk_seconds: float) -> Iterator[Finding]:
-        if not pipeline.shape:  # The cameras' sizes are not known.
+        if not pipeline.shape:
+            text = "It was not timed, and the node would warm up only once it is active."
+            yield Finding("WARN", "Latency", f"{text} Set cameras.<key>.size for every camera.")
             return
         started = time.perf_counter()
         pipeline.warm_up(pipeline.shape)
