@@ -6,7 +6,7 @@ from torch import Tensor
 
 from groot_trt_ros.kernels.launch import await_inputs, describe, overlap_options, prefetch
 
-_LOG2_E = tl.constexpr(1.4426950408889634)  # The hardware's exponential is to base 2.
+LOG2_E = tl.constexpr(1.4426950408889634)  # The hardware's exponential is to base 2.
 
 
 def attention(
@@ -89,11 +89,11 @@ def _attention(
         present = (index[:, None] < KEYS) & (axis < SIZE)
         keys = tl.load(key + index[:, None] * key_row + axis, present, 0.0)
         values = tl.load(value + index[:, None] * value_row + axis, present, 0.0)
-        scores = tl.dot(queries, tl.trans(keys)) * (SIZE**-0.5 * _LOG2_E)
+        scores = tl.dot(queries, tl.trans(keys)) * (SIZE**-0.5 * LOG2_E)
         if key_bias is not None:
             scores += (
                 tl.load(key_bias + sample * KEYS + index, index < KEYS, 0.0).to(tl.float32)[None, :]
-                * _LOG2_E
+                * LOG2_E
             )
         if KEYS % TILE_KEYS:
             scores = tl.where(index[None, :] < KEYS, scores, -1e30)

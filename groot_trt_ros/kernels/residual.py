@@ -99,8 +99,15 @@ def _add_and_norm(
     for part in tl.static_range(PARTS):
         total += tl.load(parts + part * tl.num_programs(0) * WIDTH + at, inside, 0.0)
     tl.store(total_out + at, total, inside)
-    if CENTRE:
-        total = tl.where(inside, total - tl.sum(total) / WIDTH, 0.0)
-    if NORMALISE:
-        total = total * tl.rsqrt(tl.sum(total * total) / WIDTH + eps) * gains + shifts
-    store_row(total, out, scales, factors, matrix, WIDTH, BLOCK)
+    if NORMALISE:  # Each sum over a row makes all its threads wait, so these two are taken at once.
+        if CENTRE:
+            mean, squares = tl.split(tl.sum(tl.join(total / WIDTH, total * total), 0))
+            total, squares = total - mean, tl.maximum(squares - WIDTH * mean * mean, 0.0)
+        else:
+            squares = tl.sum(total * total)
+        factor = tl.rsqrt(squares / WIDTH + eps)
+        total = total * factor * gains + shifts
+    if NORMALISE and (gain is None and shift is None):
+        store_row(total, out, scales, factors, matrix, WIDTH, BLOCK, tl.sqrt(squares) * factor)
+    else:
+        store_row(total, out, scales, factors, matrix, WIDTH, BLOCK)

@@ -39,8 +39,8 @@ def row_options(layer: Linear | None, out: Rows) -> dict[str, Any]:
     if isinstance(layer, Int8Linear):  # The rotation is a product, which needs 16 rows.
         block, balance, rotation = max(block, 16 * quantised.ROTATED), layer.balance, layer.rotation
     # A large GPU waits for the slowest row, and a small one for all the work.
-    is_crowded = out.values.numel() // width > 4 * describe(device).processors
-    warps = min(4, block // 2048) if is_crowded else min(16, block // 128)
+    crowd = out.values.numel() / width / describe(device).processors
+    warps = min(4, block // 2048) if crowd > 4 else min(8 if crowd > 2 else 16, block // 128)
     return {
         "out": out.values,
         "scales": out.scales,
@@ -102,8 +102,9 @@ def store_row(
     matrix: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
+    length: tl.tensor = None,
 ) -> None:
-    """Store this program's row. For 8 bits, it computes `QuantisedLinear.quantise`."""
+    """Store this program's row, whose `length` may be known. 8 bits are as from `quantise`."""
     row, column = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     if scales is not None:
         values = tl.where(column < WIDTH, values, 0.0)
@@ -116,7 +117,9 @@ def store_row(
             # Adding 1.5 x 2^23 rounds to a whole number in the lowest bits, faster than a cast.
             values = (values * (1 / scale) + 12582912.0).to(tl.int32, bitcast=True)
         else:
-            scale = tl.sqrt(tl.sum(values * values)) / FP8_TOP + TINY
+            if length is None:
+                length = tl.sqrt(tl.sum(values * values))
+            scale = length / FP8_TOP + TINY
             values *= 1 / scale
         tl.store(scales + row, scale)
     tl.store(out + row * WIDTH + column, values.to(out.dtype.element_ty), column < WIDTH)

@@ -1,4 +1,4 @@
-"""The four large stages on the kernels. They keep the plain modules' weights and tables."""
+"""The stages on the kernels. They keep the plain modules' weights and tables."""
 
 from collections.abc import Callable
 from typing import cast
@@ -8,16 +8,18 @@ from torch import Tensor
 
 from groot_trt_ros.checkpoint.spec import Spec
 from groot_trt_ros.kernels.attention import attention
+from groot_trt_ros.kernels.cross_attention import project_and_attend
 from groot_trt_ros.kernels.gating import silu_gate
-from groot_trt_ros.kernels.matmul import project, project_in_parts, project_with_gelu
+from groot_trt_ros.kernels.matmul import project, project_and_activate, project_in_parts
 from groot_trt_ros.kernels.residual import Residual
 from groot_trt_ros.kernels.rotary import rotate_queries_and_keys
 from groot_trt_ros.kernels.rows import Rows, converted_for
 from groot_trt_ros.model.context import VlSelfAttention
 from groot_trt_ros.model.dit import BLOCK_EPS, OUTPUT_EPS, DitBlock, DitStep
+from groot_trt_ros.model.embodiment_layers import ActionDecoder, ActionEncoder
 from groot_trt_ros.model.layers import FeedForward, Linear, StageModule, TransformerBlock
 from groot_trt_ros.model.llm import Llm, LlmLayer
-from groot_trt_ros.model.vit import Vit
+from groot_trt_ros.model.vit import Merger, Vit
 from groot_trt_ros.model.weights import Weights
 
 
@@ -28,8 +30,8 @@ class FusedVit(Vit):
         for index, block in enumerate(self.blocks):
             _transformer_block(cast(TransformerBlock, block), x, rotary=self.rotary)
             if index in taps:
-                levels.append(self.deepstack[taps.index(index)](x.value()))
-        return torch.stack([self.merger(x.value()), *levels])
+                levels.append(_merged(cast(Merger, self.deepstack[taps.index(index)]), x.value()))
+        return torch.stack([_merged(self.merger, x.value()), *levels])
 
 
 class FusedLlm(Llm):
@@ -69,12 +71,33 @@ class FusedDitStep(DitStep):
         return project(self.out, x.normed_for(self.out, gain, shift, OUTPUT_EPS))[:, 1:]
 
 
+class FusedActionEncoder(ActionEncoder):
+    def forward(self, actions: Tensor, step: Tensor) -> Tensor:
+        x, bias = Rows(actions.to(self.step_bias.dtype)), (self.step_bias, step)
+        embedded = project_and_activate(self.embed, x, "silu", self.out, bias)
+        return project(self.out, embedded) + self.positions
+
+
+class FusedActionDecoder(ActionDecoder):
+    def forward(self, x: Tensor) -> Tensor:
+        rows = Rows(x.to(self.first.weight.dtype))
+        return project(self.second, project_and_activate(self.first, rows, "relu", self.second))
+
+
 FUSED: dict[str, Callable[[Spec, Weights], StageModule]] = {
     "vit": FusedVit,
     "llm": FusedLlm,
     "vl_self_attention": FusedVlSelfAttention,
+    "action_encoder": FusedActionEncoder,
     "dit_step": FusedDitStep,
+    "action_decoder": FusedActionDecoder,
 }
+
+
+def _merged(merger: Merger, x: Tensor) -> Tensor:
+    layers, rows = merger.feed_forward, x.reshape(len(x), -1, len(merger.norm.weight))
+    normed = Residual(rows).through(merger.norm, layers.up).values
+    return layers(normed.reshape(len(x), -1, layers.up.weight.shape[1]))
 
 
 def _transformer_block(
@@ -105,8 +128,11 @@ def _dit_block(
     block: DitBlock, x: Residual, modulation: Tensor, memory: Tensor | None, key_bias: Tensor | None
 ) -> None:
     normed = x.normed_for(block.project, modulation[0], modulation[1], BLOCK_EPS)
-    heads = block.heads_of(project(block.project, normed), memory)
-    x.add(_mixed(block.out, attention(*heads, key_bias)))
+    if memory is None:
+        heads = attention(*block.heads_of(project(block.project, normed), None))
+    else:
+        heads = project_and_attend(block.project, normed, block.heads, memory, key_bias)
+    x.add(_mixed(block.out, heads))
     layers = block.feed_forward
     x.add(_feed_forward(layers, x.normed_for(layers.up, None, None, BLOCK_EPS)))
 
@@ -116,4 +142,4 @@ def _mixed(out: Linear, heads: Tensor) -> Tensor:
 
 
 def _feed_forward(layers: FeedForward, x: Rows) -> Tensor:
-    return project_in_parts(layers.down, project_with_gelu(layers.up, x, layers.down))
+    return project_in_parts(layers.down, project_and_activate(layers.up, x, "gelu", layers.down))

@@ -48,6 +48,10 @@ def _spread_tiles(gpu: Gpu, rows: int, outputs: int, most_parts: int) -> Tiles:
 
     if main > FEW_ROWS and 2 * count() <= gpu.processors:
         main, extra, depth = main // 2, extra and max(16, extra // 2), 256
+    elif main > FEW_ROWS and not extra and 1 < count() / gpu.processors <= 1.5:
+        # Three small tiles on each processor end sooner than two large ones on half of them.
+        stages = min(4, gpu.shared_bytes // 3 // (2 * columns * depth))
+        return Tiles(main // 2, 0, columns, depth, 1, max(2, stages), 4)
     parts = max(1, min(most_parts, gpu.processors // count()))
     while not extra and columns > 16 and 2 * parts * count() < gpu.processors:
         columns, depth = columns // 2, 256

@@ -7,10 +7,17 @@ from golden_cases import Case
 
 pytest.importorskip("triton")
 
+from groot_trt_ros.kernels import cross_attention
 from groot_trt_ros.kernels.attention import attention
+from groot_trt_ros.kernels.cross_attention import project_and_attend
 from groot_trt_ros.kernels.gating import silu_gate
-from groot_trt_ros.kernels.launch import CONFINED
-from groot_trt_ros.kernels.matmul import project, project_in_parts, project_with_gelu
+from groot_trt_ros.kernels.launch import CONFINED, Gpu
+from groot_trt_ros.kernels.matmul import (
+    ACTIVATIONS,
+    project,
+    project_and_activate,
+    project_in_parts,
+)
 from groot_trt_ros.kernels.residual import Residual
 from groot_trt_ros.kernels.rotary import rotate_queries_and_keys
 from groot_trt_ros.kernels.rows import Rows, converted_for
@@ -57,13 +64,27 @@ def test_products(rows, inputs, outputs, bias):
     )
     x = random(1, rows + 1, inputs)[:, 1:]
     assert_close(project(layer, Rows(x)), layer(x))
-    assert_close(
-        project_with_gelu(layer, Rows(x), PLAIN).values, F.gelu(layer(x), approximate="tanh")
-    )
+    for name, activate in ACTIVATIONS.items():
+        assert_close(project_and_activate(layer, Rows(x), name, PLAIN).values, activate(layer(x)))
     assert_close(project_in_parts(layer, Rows(x)).sum(0), layer(x))
 
 
-@pytest.mark.parametrize("processors", [1, 132])
+@pytest.mark.parametrize("rows", [40, 2000])
+def test_a_bias_from_a_table(rows):
+    layer, table, x = layers.Linear(random(48, 20)), random(3, 48), random(1, rows, 20)
+    step = torch.tensor([2], dtype=torch.int32, device=DEVICE)
+    found = project_and_activate(layer, Rows(x), "silu", PLAIN, (table, step)).values
+    assert_close(found, F.silu(layer(x) + table[2]))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_no_activation_turns_nan_into_a_number(activation):
+    layer, x = layers.Linear(random(16, 16)), random(1, 2, 16) * float("nan")
+    assert project_and_activate(layer, Rows(x), activation, PLAIN).values.isnan().all()
+
+
+@pytest.mark.parametrize("processors", [1, 6, 132])
 @pytest.mark.parametrize("rows", [41, 90, 140, 155, 190, 256])
 def test_products_in_every_shape_of_tile(rows, processors, monkeypatch):
     layer = Int8Linear(layers.Linear(random(200, 320, scale=0.05), random(200)))
@@ -109,6 +130,29 @@ def test_attention(rows, keys, heads, key_heads, size, mask):
     assert_close(attention(*arguments), layers.attention(*arguments))
 
 
+@pytest.mark.parametrize("processors", [4, 132], ids=["apart", "together"])
+@pytest.mark.parametrize(
+    ("rows", "keys", "size", "kind"),
+    [(41, 30, 48, None), (5, 128, 16, None), (17, 7, 64, Int8Linear)],
+)
+def test_queries_and_their_attention(rows, keys, size, kind, processors, monkeypatch):
+    monkeypatch.setattr(cross_attention, "describe", lambda _: Gpu(processors, 227 << 10, ON_GPU))
+    if processors == 132:
+        monkeypatch.delattr(cross_attention, "attention")
+    layer = layers.Linear(random(3 * size, 320, scale=0.1), random(3 * size))
+    x, memory = random(2, rows, 320), random(2, keys, 12 * size)[..., 6 * size :]
+    given, bias = Rows(x), torch.zeros(2, keys, device=DEVICE, dtype=DTYPE)
+    bias[1, keys // 2 :] = layers.MASKED
+    if kind:
+        layer = kind(layer)
+        values, scales = layer.quantise(x.float())
+        given = Rows(values.to(layer.storage), scales[..., 0])
+    heads = [part.unflatten(-1, (3, size)) for part in (layer(x), *memory.chunk(2, -1))]
+    for key_bias in (None, bias):
+        found = project_and_attend(layer, given, 3, memory, key_bias)
+        assert_close(found, layers.attention(*heads, key_bias))
+
+
 @pytest.mark.parametrize(
     ("heads", "size", "normed"), [([2, 2, 2], 16, False), ([4, 1, 1], 24, True)]
 )
@@ -152,7 +196,10 @@ def test_fp8_only_rounds_whatever_the_range(rows, width, outlier):
     normed = Residual(x).through(norm, layer)
     product = F.linear(rounded(*normed, norm(x)), weight, plain.bias.float())
     assert (project_in_parts(layer, normed).sum(0) - product).norm() < 0.005 * product.norm()
-    rounded(*project_with_gelu(layer, normed, layer), F.gelu(product, approximate="tanh"))
+    rounded(
+        *project_and_activate(layer, normed, "gelu", layer), F.gelu(product, approximate="tanh")
+    )
+    rounded(*Residual(x).normed_for(layer, None, None, 1e-5), F.layer_norm(x, [width]))
     gate, up = product.chunk(2, -1)
     rounded(*silu_gate(product, layer), F.silu(gate) * up)
 
@@ -183,7 +230,9 @@ def test_int8_computes_its_plain_definition(rows, width):
     values, scales = up.quantise(x.float())
     given = Rows(values.to(torch.int8), scales[..., 0])
     assert relative_error(project_in_parts(up, given).sum(0), up(x)) < TOLERANCE / 10
-    assert_quantises(project_with_gelu(up, given, down), F.gelu(up(x), approximate="tanh"), down)
+    assert_quantises(
+        project_and_activate(up, given, "gelu", down), F.gelu(up(x), approximate="tanh"), down
+    )
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

@@ -41,5 +41,6 @@ def test_the_kernels_compile_and_fit(gpu, precision):
     assert result.returncode == 0, result.stderr[-3000:]
     needs = json.loads(result.stdout)
     kernels = {"_add_and_norm", "_attention", "_matmul", "_resize", "_rotate", "_silu_gate"}
-    assert needs.keys() == kernels | ({"_convert"} if precision == "int8" else set())
+    kernels |= {"_convert"} if precision != "bf16" else set()
+    assert needs.keys() == kernels | ({"_project_and_attend"} if gpu in ("A100", "H100") else set())
     assert max(needs.values()) <= kilobytes << 10, needs
