@@ -19,15 +19,16 @@ INT8_TOP = 127.0
 ROTATED = 64  # how many neighbouring values INT8's rotation mixes
 TINY = 1e-20  # keeps the scale of a row of zeros above zero
 
-# The large layers of the language model and the action head that follow a norm or an activation.
-_AFTER_VISION = r"(q_proj|gate_proj|down_proj|to_q|ff\.net\.0\.proj|ff\.net\.2)$"
+# The layers that take 8 bits. Joined layers go by the name of the first.
+_OF_THE_HEAD = r"(to_q|ff\.net\.0\.proj|ff\.net\.2)$"
+# A vision model's first block and attention outputs would cause half of its error.
+_OF_THE_BACKBONE = r"((q|o|gate|down)_proj|visual\.blocks\.[1-9]\d*\.(attn\.qkv|mlp\.linear_fc\d))$"
 
 
 class QuantisedLinear(Linear):
     """A layer with 8-bit weights and a scale for each output."""
 
     storage: ClassVar[torch.dtype]
-    suits: ClassVar[str]  # a pattern for the names of the layers that it is used for
 
     def __init__(self, layer: Linear, values: Tensor, scales: Tensor) -> None:
         super().__init__(values.to(self.storage), layer.bias)
@@ -52,7 +53,6 @@ class Fp8Linear(QuantisedLinear):
     """
 
     storage = torch.float8_e4m3fn
-    suits = _AFTER_VISION  # Three bits of mantissa are too few for a vision model.
 
     def __init__(self, layer: Linear) -> None:
         weight = layer.weight.float()
@@ -76,8 +76,6 @@ class Int8Linear(QuantisedLinear):
     """
 
     storage = torch.int8
-    # A vision model's first block and attention outputs would cause half of its error.
-    suits = _AFTER_VISION + r"|o_proj$|visual\.blocks\.[1-9]\d*\.(attn\.qkv|mlp\.linear_fc\d)$"
 
     def __init__(self, layer: Linear) -> None:
         weight = layer.weight.float()
@@ -95,9 +93,12 @@ FORMATS: dict[str, type[Fp8Linear | Int8Linear]] = {"fp8": Fp8Linear, "int8": In
 
 
 def in_precision(precision: str, layer: Linear, name: str) -> Linear:
-    """Quantise the layer of this name, if the precision is an 8-bit format that suits it."""
-    kind = FORMATS.get(precision)
-    return kind(layer) if kind and re.search(kind.suits, name) else layer
+    """Quantise the layer of this name, if the precision has 8 bits and the layer can bear that."""
+    if precision not in FORMATS:
+        return layer
+    if re.search(_OF_THE_BACKBONE, name):  # FP8 would cause three times the error there, or more.
+        return Int8Linear(layer)
+    return FORMATS[precision](layer) if re.search(_OF_THE_HEAD, name) else layer
 
 
 def _balance(weight: Tensor) -> Tensor:

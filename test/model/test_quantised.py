@@ -6,7 +6,7 @@ import torch
 from golden_cases import Case
 
 from groot_trt_ros.model.layers import Linear
-from groot_trt_ros.model.quantised import Int8Linear, QuantisedLinear
+from groot_trt_ros.model.quantised import FORMATS, Int8Linear, QuantisedLinear
 
 
 def relative_error(found, exact):
@@ -38,13 +38,16 @@ def test_a_cpu_runs_each_format_in_the_layers_that_it_suits(precision, most_rms)
     assert not np.array_equal(chunk, case.run(case.load(precision="bf16"))[1]["action_pred"])
 
     found = {
-        path
+        path: type(layer)
         for name, module in policy._pipeline.parts.modules.items()
         for path, layer in module.named_modules(prefix=name)
         if isinstance(layer, QuantisedLinear)
     }
-    assert found >= {"llm.layers.0.qkv", "llm.layers.0.down", "dit_step.blocks.0.feed_forward.up"}
-    assert not found & {"vit.blocks.0.qkv", "vit.blocks.1.out", "dit_step.blocks.0.out"}
+    assert not found.keys() & {"vit.blocks.0.qkv", "vit.blocks.1.out", "dit_step.blocks.0.out"}
     assert not [path for path in found if "coder" in path or "merger" in path]
-    for path in ("vit.blocks.1.qkv", "vit.blocks.1.feed_forward.down", "llm.layers.0.out"):
-        assert (path in found) == (precision == "int8")
+    for path in ("qkv", "out", "gate_up", "down"):
+        assert found[f"llm.layers.0.{path}"] is Int8Linear
+    for path in ("qkv", "feed_forward.up", "feed_forward.down"):
+        assert found[f"vit.blocks.1.{path}"] is Int8Linear
+    for path in ("project", "feed_forward.up", "feed_forward.down"):
+        assert found[f"dit_step.blocks.0.{path}"] is FORMATS[precision]
