@@ -12,6 +12,8 @@ from groot_trt_ros.processing.images import ImageTransform
 
 UNKNOWN = "unknown"  # what NVIDIA's server does not tell
 
+Result = tuple[dict[str, np.ndarray], dict[str, Any]]  # actions by key, and `info`
+
 
 @dataclass(frozen=True)
 class PolicyInfo:
@@ -60,7 +62,7 @@ class ChunkMaker(Protocol):
         observation: Mapping[str, Any],
         options: Mapping[str, Any] | None = None,
         noise: np.ndarray | None = None,
-    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]: ...
+    ) -> Result: ...
 
     def reset(self) -> dict[str, Any]: ...
 

@@ -94,11 +94,8 @@ class Policy:
         noise: np.ndarray | None = None,
     ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Return absolute actions by key, float32 [B, steps, width], and `info`."""
-        actions, chunk = self._predict(observation, options, noise)
-        info: dict[str, Any] = {"action_pred": chunk}
-        if self._pipeline.warnings:
-            info["warnings"] = list(self._pipeline.warnings)
-        return actions, info
+        with self._in_use() as pipeline:
+            return pipeline.predict(observation, options, noise)
 
     def get_modality_config(self) -> dict[str, ModalityConfig]:
         """The `modality_keys` and `delta_indices` of video, state, action and language."""
@@ -161,12 +158,6 @@ class Policy:
 
     def model_view(self, frame: np.ndarray) -> np.ndarray:
         return self._pipeline.parts.images(frame)
-
-    def _predict(
-        self, observation: Mapping[str, Any], options: object, noise: object
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        with self._in_use() as pipeline:
-            return pipeline.predict(observation, options, noise)
 
     @contextmanager
     def _in_use(self) -> Iterator["Pipeline"]:

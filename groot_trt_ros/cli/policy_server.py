@@ -27,7 +27,7 @@ from groot_trt_ros.robot.parameters import Settings
 
 _log = logging.getLogger(__name__)
 
-_DEFAULT_BATCH = 16
+_DEFAULT_BATCH = 12
 
 
 @dataclass
@@ -57,7 +57,7 @@ class ServerFlags(PolicyFlags):
     fleet: bool = False
     """Serve many robots over HTTP, in batches, on Ray Serve."""
     max_batch: int | None = None
-    """For a fleet: the most observations in one batch. By default 16."""
+    """For a fleet: the most observations in one batch. By default 12."""
     replicas: int | None = None
     """For a fleet: how many copies of the policy. By default one for each GPU."""
     ray_address: str | None = None

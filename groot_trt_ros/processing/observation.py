@@ -10,6 +10,8 @@ from groot_trt_ros.checkpoint.embodiment import Embodiment
 from groot_trt_ros.errors import PolicyError, listing
 from groot_trt_ros.options import MAX_BATCH, CallShape, Size, check_count
 
+_LARGEST = np.finfo(np.float32).max
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -78,7 +80,7 @@ def read_numbers(name: str, content: object, shape: tuple[int | None, ...]) -> n
             f"{name} must be float32 [{wanted}] (batch, time, width), "
             f"not {values.dtype} {list(values.shape)}."
         )
-    if not (np.abs(values) <= np.finfo(np.float32).max).all():
+    if not (np.abs(values) <= _LARGEST).all():
         raise PolicyError(f"{name} holds NaN or infinity. Check where its values come from.")
     return values.astype(np.float32)
 

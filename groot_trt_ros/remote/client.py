@@ -8,13 +8,13 @@ import numpy as np
 
 from groot_trt_ros.checkpoint.embodiment import Embodiment
 from groot_trt_ros.checkpoint.processor_config import Modalities, ModalityConfig
+from groot_trt_ros.chunk_maker import Result
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.processing.observation import pick, read_numbers
 from groot_trt_ros.remote.server import Server
 
 PREPARING = 180.0  # seconds that a server may take to compile its kernels
 
-Result = tuple[dict[str, np.ndarray], dict[str, Any]]
 _Self = TypeVar("_Self", bound="RemotePolicy")
 
 

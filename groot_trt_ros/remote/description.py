@@ -7,7 +7,7 @@ from functools import cached_property
 from groot_trt_ros.checkpoint.files import Record
 from groot_trt_ros.chunk_maker import ChunkMaker, PolicyInfo
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 class Description(Record):

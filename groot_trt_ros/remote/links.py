@@ -128,7 +128,7 @@ class _ZeroMq:
         raise TimeoutError
 
     def is_open(self) -> bool:
-        while self._events.poll(0):
+        while int(self._events.get(zmq.EVENTS)) & zmq.POLLIN:
             self._is_greeted = not recv_monitor_message(self._events)["event"] & self._LOSSES
             self._is_lost |= not self._is_greeted
         return not self._is_lost

@@ -9,7 +9,7 @@ import numpy as np
 from groot_trt_ros.checkpoint.embodiment import Channel, Embodiment
 from groot_trt_ros.checkpoint.files import validate
 from groot_trt_ros.checkpoint.processor_config import ABSOLUTE, ActionConfig, Modalities
-from groot_trt_ros.chunk_maker import UNKNOWN, PolicyInfo
+from groot_trt_ros.chunk_maker import UNKNOWN, PolicyInfo, Result
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.options import (
     DEFAULT_IMAGE_SIZE,
@@ -18,7 +18,7 @@ from groot_trt_ros.options import (
     camera_sizes,
 )
 from groot_trt_ros.processing.observation import made_up_observation, pick
-from groot_trt_ros.remote.client import PREPARING, RemotePolicy, Result
+from groot_trt_ros.remote.client import PREPARING, RemotePolicy
 from groot_trt_ros.remote.server import Server
 
 _LIMITS = (

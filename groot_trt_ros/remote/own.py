@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from groot_trt_ros.checkpoint.files import validate
-from groot_trt_ros.chunk_maker import PolicyInfo
+from groot_trt_ros.chunk_maker import PolicyInfo, Result
 from groot_trt_ros.options import CallShape
 from groot_trt_ros.processing.observation import read_observation
-from groot_trt_ros.remote.client import PREPARING, RemotePolicy, Result
+from groot_trt_ros.remote.client import PREPARING, RemotePolicy
 from groot_trt_ros.remote.description import PROTOCOL, Description
 from groot_trt_ros.remote.frames import as_jpeg, shrink_frames
 from groot_trt_ros.remote.server import Server
+from groot_trt_ros.remote.wire import Attached
 
 
 class OwnPolicy(RemotePolicy):
@@ -76,7 +77,7 @@ class OwnPolicy(RemotePolicy):
 
     def _packed(self, frames: np.ndarray) -> object:
         frames = shrink_frames(frames, self._images)
-        return as_jpeg(frames, self._jpeg_quality) if self._jpeg_quality else frames
+        return as_jpeg(frames, self._jpeg_quality) if self._jpeg_quality else Attached(frames)
 
     def _as_sent(self, shape: CallShape) -> dict[str, Any]:
         cameras = {key: self._images.shrunk_size(size) for key, size in shape.cameras.items()}

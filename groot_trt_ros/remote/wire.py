@@ -1,8 +1,13 @@
-"""Messages as msgpack, with arrays in either of NVIDIA's forms. Nothing is unpickled."""
+"""Messages as msgpack, with arrays in either of NVIDIA's forms. Nothing is unpickled.
+
+To this package's own server, frames are attached behind the msgpack, which would copy them three
+times. Such a message is `_HAS_ATTACHMENTS`, the msgpack's length, the msgpack, and their bytes.
+"""
 
 import io
 import math
 from collections.abc import Mapping, Sized
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgpack
@@ -12,8 +17,17 @@ from groot_trt_ros.errors import PolicyError
 
 MAX_ITEMS = 1 << 16  # in all lists, maps and arrays of text of one request
 _NPY_MARKER = "__ndarray_class__"
+_HAS_ATTACHMENTS = b"\xc1"  # No msgpack starts with it.
+_LENGTH = slice(1, 5)
 
 T = TypeVar("T", bound=Sized)
+
+
+@dataclass(frozen=True)
+class Attached:
+    """Marks frames that are to be attached. They are read as a plain array."""
+
+    frames: np.ndarray  # uint8
 
 
 class Exchange:
@@ -21,8 +35,13 @@ class Exchange:
 
     def __init__(self, uses_npy: bool = False) -> None:
         self._uses_npy, self._items = uses_npy, 0
+        self._received, self._to_attach = memoryview(b""), list[memoryview]()
 
-    def read(self, message: bytes) -> object:
+    def read(self, message: bytes | memoryview) -> object:
+        if message[:1] == _HAS_ATTACHMENTS:
+            whole = memoryview(message)
+            end = _LENGTH.stop + int.from_bytes(whole[_LENGTH], "big")
+            message, self._received = whole[_LENGTH.stop : end], whole[end:]
         try:
             return msgpack.unpackb(
                 message,
@@ -38,7 +57,12 @@ class Exchange:
             ) from error
 
     def write(self, content: object) -> bytes:
-        return bytes(msgpack.packb(content, default=self._write_other))
+        packed = bytes(msgpack.packb(content, default=self._write_other))
+        if not self._to_attach:
+            return packed
+        return b"".join(
+            [_HAS_ATTACHMENTS, len(packed).to_bytes(4, "big"), packed, *self._to_attach]
+        )
 
     def _counted(self, items: T) -> T:
         """Count items against the limit, as a byte on the wire can become many in memory."""
@@ -59,6 +83,10 @@ class Exchange:
             if fields.get("kind") or not isinstance(fields["type"], str):
                 raise PolicyError("Arrays of objects or records are refused: they need pickle.")
             array = np.frombuffer(fields["data"], fields["type"]).reshape(fields.get("shape", ()))
+        elif "attached" in fields and self._received:  # in the order of their mention
+            size = fields["attached"]
+            data, self._received = self._received[:size], self._received[size:]
+            array = np.frombuffer(data, np.uint8).reshape(fields["shape"])
         else:
             return fields
         if array.dtype.kind not in "biufU":
@@ -68,6 +96,9 @@ class Exchange:
         return array if array.ndim else array.item()
 
     def _write_other(self, value: object) -> object:
+        if isinstance(value, Attached):
+            self._to_attach.append(np.ascontiguousarray(value.frames).data)
+            return {"attached": value.frames.nbytes, "shape": value.frames.shape}
         if isinstance(value, Mapping):
             return dict(value)
         if (array := np.asarray(value)).dtype.kind not in "biufU":

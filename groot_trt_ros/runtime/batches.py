@@ -1,8 +1,10 @@
 """Runs the observations of unrelated callers together, in batch sizes that are prepared ahead."""
 
+import asyncio
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +16,13 @@ from groot_trt_ros.processing.rtc import StartingPoint
 from groot_trt_ros.processing.scaling import encode_state
 from groot_trt_ros.remote.frames import shrink_frames
 from groot_trt_ros.runtime.pipeline import Pipeline
-from groot_trt_ros.runtime.runner import Call, Runner, Unpadded, View
+from groot_trt_ros.runtime.runner import Call, Collect, Runner, Unpadded, View
 
 # A batch is filled up to the next of these, so their gaps are time that is wasted.
 _SIZES = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48)
+# This many batches may run at once, so that the GPU works on one while the host starts the next.
+LANES = 2
+_POLL = 0.001  # seconds
 
 
 class Job(NamedTuple):
@@ -29,7 +34,7 @@ class Job(NamedTuple):
 
 
 class Batches:
-    """Any thread may call it. Only `run` needs the GPU, so the rest can overlap with it."""
+    """Any thread may check and prepare. Batches run on one event loop."""
 
     def __init__(self, pipeline: Pipeline, most: int) -> None:
         self._pipeline, self._lock = pipeline, threading.Lock()
@@ -42,7 +47,11 @@ class Batches:
                 "NVIDIA's engines cannot mix instructions in one batch. Use the mode pytorch, or "
                 "a bundle that build_engines has made from the checkpoint."
             )
-        self._runners: list[Runner] = []
+        self.shape: CallShape | None = None  # of the largest batch, once all are prepared
+        self._idle_lanes = asyncio.LifoQueue[list[Runner]]()  # Each has a runner for every size.
+        # The instructions change with every batch, so their table is worth its room on the GPU.
+        parts = pipeline.parts
+        pipeline.parts = replace(parts, embeddings=parts.embeddings.to(parts.device))
 
     def prepare(self, cameras: Mapping[str, Size]) -> None:
         """Prepare every batch size. Only the first call does: later ones would stall robots."""
@@ -51,14 +60,20 @@ class Batches:
         pipeline.check_shape(CallShape(self.most, sizes, 0))  # The room may exceed an engine's.
         shape = CallShape(1, sizes, pipeline.instruction_tokens)
         with self._lock:
-            if not self._runners:
-                self._runners = [pipeline.new_runner(replace(shape, batch=n)) for n in self._sizes]
+            if self.shape:
+                return
+            shapes = [replace(shape, batch=size) for size in self._sizes]
+            count = LANES if pipeline.runtime == "pytorch" else 1  # An engine has one context.
+            for lane in [list(map(pipeline.new_runner, shapes)) for _ in range(count)]:
+                self._idle_lanes.put_nowait(lane)
+            self.shape = shapes[-1]
 
     def check(self, shape: CallShape) -> None:
         """Refuse a shape, with shrunk frames, that no prepared batch can hold."""
-        if not self._runners:
+        if not self.shape:
             self.prepare(shape.cameras)
-        ready = self._runners[-1].shape
+        ready = self.shape
+        assert ready
         if shape.cameras != ready.cameras:
             given, wanted = (listing(s.cameras.values()) for s in (shape, ready))
             raise PolicyError(
@@ -89,24 +104,29 @@ class Batches:
         call = Call(video, instructions, encode_state(parts.spec, state), start.values, gate)
         return Job(call, state, start)
 
-    def run(
-        self, jobs: Sequence[Job], on_start: Callable[[], None] = lambda: None
-    ) -> list[np.ndarray]:
-        """Return each job's normalised chunk. `on_start` is called once the GPU has work."""
-        calls = [job.call for job in jobs]
+    async def run(self, jobs: Sequence[Job]) -> list[np.ndarray]:
+        """Return each job's normalised chunk."""
+        calls, pipeline = [job.call for job in jobs], self._pipeline
         ends = np.cumsum([len(call.instructions) for call in calls])
-        runner = next(runner for runner in self._runners if runner.shape.batch >= ends[-1])
+        lane = await self._idle_lanes.get()
+        try:
+            runner = next(runner for runner in lane if runner.shape.batch >= ends[-1])
+            start = partial(_start_together, calls, runner)
+            # Graphs start at once. A thread would have to fight for Python's lock at every step.
+            has_graphs = pipeline.captures and pipeline.parts.device.type == "cuda"
+            collect = start() if has_graphs else await asyncio.to_thread(start)
+            while runner.is_busy():
+                await asyncio.sleep(_POLL)
+            return np.split(collect(), ends)[:-1]
+        finally:
+            self._idle_lanes.put_nowait(lane)
 
-        def filled(parts: Sequence[Any]) -> list[Any]:
-            samples = [sample for part in parts for sample in part]
-            return samples + samples[:1] * (runner.shape.batch - len(samples))
 
-        video = {key: np.array(filled([c.video[key] for c in calls])) for key in calls[0].video}
-        whole = Call(
-            video,
-            tuple(filled([call.instructions for call in calls])),
-            *(np.array(filled([getattr(c, n) for c in calls])) for n in ("state", "start", "gate")),
-        )
-        with self._lock, runner.started(whole) as finish:
-            on_start()
-            return np.split(finish(whole.state, whole.start, whole.gate), ends)[:-1]
+def _start_together(calls: Sequence[Call], runner: Runner) -> Collect:
+    def filled(name: str) -> list[Any]:
+        samples = [sample for call in calls for sample in getattr(call, name)]
+        return samples + samples[:1] * (runner.shape.batch - len(samples))
+
+    video = {key: [one for call in calls for one in call.video[key]] for key in calls[0].video}
+    with runner.started(video, tuple(filled("instructions"))) as finish:
+        return finish(*(np.array(filled(name)) for name in ("state", "start", "gate")))

@@ -29,7 +29,7 @@ class Parts:
     spec: Spec
     images: ImageTransform
     prompt: Prompt
-    embeddings: torch.Tensor  # on the host: it is read only when the instruction changes
+    embeddings: torch.Tensor  # It may stay on the host: only a new instruction reads it.
     modules: Modules  # by name; an engine may stand in for any of them
     device: torch.device
     precision: str

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from groot_trt_ros.chunk_maker import Result
 from groot_trt_ros.options import CallShape
 from groot_trt_ros.precisions import PRECISIONS, Tolerance
 from groot_trt_ros.processing.actions import decode_actions
@@ -97,18 +98,18 @@ class Pipeline:
 
     def predict(
         self, observation: Mapping[str, Any], options: object = None, noise: object = None
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Run an observation, and return the absolute actions and the normalised chunk."""
+    ) -> Result:
+        """Run an observation, as `Policy.get_action` does."""
         spec = self.parts.spec
         video, instructions = read_view(spec.embodiment, observation)
         view = View(video, tuple(map(self.parts.prompt.tokenize, instructions)))
         read_rest = partial(self.read_rest, observation, options, noise, len(instructions))
         # A bad call must be refused before it replaces the runner.
         checked = None if self.is_ready_for(view.shape) else read_rest()
-        with self._runner_for(view).started(view) as finish:
+        with self._runner_for(view).started(video, view.instructions) as finish:
             state, start = checked or read_rest()  # A GPU works meanwhile.
-            chunk = finish(encode_state(spec, state), start.values, start.gate)
-        return self.decode(chunk, state, start), chunk
+            chunk = finish(encode_state(spec, state), start.values, start.gate)()
+        return self.decode(chunk, state, start)
 
     def read_rest(
         self, observation: Mapping[str, Any], options: object, noise: object, batch: int
@@ -122,11 +123,12 @@ class Pipeline:
 
     def decode(
         self, chunk: np.ndarray, state: Mapping[str, np.ndarray], start: StartingPoint
-    ) -> dict[str, np.ndarray]:
+    ) -> Result:
         actions = decode_actions(self.parts.spec.embodiment, chunk, state)
         for key, rows in start.frozen.items():
             actions[key][:, : rows.shape[1]] = rows
-        return actions
+        warnings = {"warnings": list(self.warnings)} if self.warnings else {}
+        return actions, {"action_pred": chunk, **warnings}
 
     def _runner_for(self, view: View) -> Runner:
         self.prepare(view.shape)

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from groot_trt_ros.model.layers import MASKED, StageModule
 from groot_trt_ros.model.layout import Layout
@@ -19,7 +20,7 @@ from groot_trt_ros.processing.prompt import Tokens
 from groot_trt_ros.runtime.cuda_graph import Replayable, UploadBuffer, borrow_stream
 from groot_trt_ros.runtime.devices import dtype_of
 from groot_trt_ros.runtime.parts import Parts
-from groot_trt_ros.runtime.vision import RememberingVision, Video, Vision
+from groot_trt_ros.runtime.vision import RememberingVision, Samples, Video, Vision
 
 # Instructions of about these lengths get graphs of their own, so that spare room costs no time.
 _SHORTER_INSTRUCTIONS = (16, DEFAULT_INSTRUCTION_TOKENS)
@@ -32,7 +33,7 @@ class View:
     video: Video
     instructions: tuple[Tokens, ...]
 
-    @property
+    @cached_property
     def shape(self) -> CallShape:
         cameras = frame_sizes(self.video)
         return CallShape(len(self.instructions), cameras, max(map(len, self.instructions)))
@@ -45,8 +46,10 @@ class Call(View):
     gate: np.ndarray
 
 
-# The second half of a call: its state, start and gate to the normalised, padded chunk.
-Finish = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# It waits for the end of a call, and returns the normalised, padded chunk.
+Collect = Callable[[], np.ndarray]
+# It starts the second half of a call, from its state, start and gate.
+Finish = Callable[[np.ndarray, np.ndarray, np.ndarray], Collect]
 
 
 class Unpadded(ABC):
@@ -73,6 +76,7 @@ class _Bucket:
         chunk = torch.zeros(sizes["start"], dtype=torch.float32, pin_memory=on_gpu)
         key_bias = torch.zeros(rows, dtype=dtype_of(parts.precision), device=device)
         token_embeds = key_bias.new_zeros(*rows, head.backbone_embedding_dim)
+        self._text_rows, self._places = layout.text_rows().numpy(), layout.text_rows().to(device)
         if on_gpu:
             torch.cuda.synchronize(device)  # All this may have been made on another stream.
 
@@ -85,7 +89,6 @@ class _Bucket:
         self.numbers, self.chunk = numbers.host, chunk.numpy()
         self.layout, self.lengths = layout, [0] * layout.batch
         self._parts, self._token_embeds, self._key_bias = parts, token_embeds, key_bias
-        self._text_rows = layout.text_rows()
         self._instructions: tuple[Tokens, ...] | None = None
 
     def capture(self, seen: torch.Tensor) -> None:
@@ -105,13 +108,18 @@ class _Bucket:
         for sample, instruction in enumerate(instructions):
             prompt = parts.prompt.ids(instruction, layout.images, layout.image_tokens)
             ids[sample, : len(prompt)], self.lengths[sample] = prompt, len(prompt)
-        is_padding = torch.arange(layout.length) >= torch.tensor(self.lengths)[:, None]
-        rows = self._text_rows
-        # These two copy whole rows, which indexing with brackets does not.
-        text = torch.nn.functional.embedding(torch.from_numpy(ids)[:, rows], parts.embeddings)
-        text.flatten(0, 1).index_fill_(0, is_padding[:, rows].flatten().nonzero()[:, 0], 0)
-        self._token_embeds[:, rows] = text.to(self._token_embeds)
-        self._key_bias.copy_(MASKED * is_padding)
+        is_padding = np.arange(layout.length) >= np.array(self.lengths)[:, None]
+        # No copy blocks, as that would wait for the vision model.
+        self._key_bias.copy_(MASKED * torch.from_numpy(is_padding), non_blocking=True)
+        table, rows = parts.embeddings, self._text_rows
+        text_ids, is_blank = (
+            torch.from_numpy(each[:, rows]).to(table.device, non_blocking=True)
+            for each in (ids, is_padding)
+        )
+        text = F.embedding(text_ids, table).masked_fill_(is_blank[..., None], 0)
+        self._token_embeds.index_copy_(
+            1, self._places, text.to(self._token_embeds, non_blocking=True)
+        )
         self._instructions = instructions
 
 
@@ -174,27 +182,30 @@ class Runner:
 
     def __call__(self, call: Call) -> np.ndarray:
         """Run a whole call, and return the normalised, padded chunk."""
-        with self.started(call) as finish:
-            return finish(call.state, call.start, call.gate)
+        with self.started(call.video, call.instructions) as finish:
+            return finish(call.state, call.start, call.gate)()
 
     @contextmanager
-    def started(self, view: View) -> Iterator[Finish]:
+    def started(self, video: Samples, instructions: tuple[Tokens, ...]) -> Iterator[Finish]:
         """Start on the frames, and yield the second half of the call for the caller to prepare."""
         with self._stream or nullcontext():
             try:
-                yield partial(self._finish, *self._start(view))
+                yield partial(self._finish, *self._start(video, instructions))
             except BaseException:
                 self._wait()  # The buffers may be freed next.
                 raise
 
-    def _start(self, view: View) -> tuple[int, Sequence[torch.Tensor]]:
+    def _start(
+        self, video: Samples, instructions: tuple[Tokens, ...]
+    ) -> tuple[int, Sequence[torch.Tensor]]:
         """Return the bucket's index, so that a traceback keeps no weights, and its memories."""
-        index = sum(bucket.holds(view.instructions) for bucket in self._buckets[1:])
+        seen = self._vision(video)  # This comes first, so that a GPU works during the rest.
+        index = sum(bucket.holds(instructions) for bucket in self._buckets[1:])
         bucket = self._buckets[index]
-        bucket.set_prompt(view.instructions)
+        bucket.set_prompt(instructions)
         for module in self._unpadded:  # Each time, as another runner may have used it since.
             module.set_prompt(bucket.layout, bucket.lengths)
-        return index, bucket.encode(self._vision(view.video))
+        return index, bucket.encode(seen)
 
     def _finish(
         self,
@@ -203,13 +214,20 @@ class Runner:
         state: np.ndarray,
         start: np.ndarray,
         gate: np.ndarray,
-    ) -> np.ndarray:
+    ) -> Collect:
         bucket = self._buckets[index]
         staged = bucket.numbers
         staged["state"][:], staged["start"][:], staged["gate"][:] = state, start, gate
         bucket.denoise(*memories)
+        return partial(self._collect, bucket.chunk)
+
+    def _collect(self, chunk: np.ndarray) -> np.ndarray:
         self._wait()
-        return bucket.chunk.copy()
+        return chunk.copy()
+
+    def is_busy(self) -> bool:
+        """Whether collecting the call that was started last would have to wait."""
+        return self._stream is not None and not self._stream.query()
 
     def _wait(self) -> None:
         if self._stream:

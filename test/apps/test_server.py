@@ -46,7 +46,7 @@ class SameNoise:
         self._policy, self.reset = policy, policy.reset
         self.describe, self.digests = policy.describe, policy.digests
 
-    def get_action(self, observation, options):
+    def get_action(self, observation, options, noise):
         return self._policy.get_action(observation, options, CASE.noise)
 
 

@@ -5,7 +5,6 @@ import socket
 import threading
 import time
 
-import msgpack
 import numpy as np
 import pytest
 import zmq.auth
@@ -150,7 +149,7 @@ def test_a_wrong_reply_is_refused(local, spoil, cause):
 
     def answer(message):
         reply = endpoints.answer(message)
-        if msgpack.unpackb(message)["endpoint"] != "infer":
+        if Exchange().read(message)["endpoint"] != "infer":
             return reply
         if not spoil:
             return reply[:-9]

@@ -1,5 +1,7 @@
 """Unrelated requests in one batch give what each gives alone."""
 
+import asyncio
+
 import numpy as np
 import pytest
 from golden_cases import NAMES, Case
@@ -12,6 +14,10 @@ from groot_trt_ros.runtime.runner import Runner
 
 CASE = Case("so100")
 INSTRUCTIONS = ["", "pick up the cube", "put the small red cube into the bowl on the left " * 2]
+
+
+def run(batches, jobs):
+    return asyncio.run(batches.run(jobs))
 
 
 def stranger(policy, seed):
@@ -43,7 +49,7 @@ def test_each_result_equals_the_one_alone(device, precision, most, monkeypatch):
         monkeypatch.delattr(Runner, "__init__")  # Nothing may be prepared from here on.
         jobs = [batches.read(*request) for request in requests]
         for order in ([0, 1, 2, 3, 4, 5], [5, 3, 1], [2], [4, 0, 3, 1], [3, 0]):
-            for index, chunk in zip(order, batches.run([jobs[i] for i in order]), strict=True):
+            for index, chunk in zip(order, run(batches, [jobs[i] for i in order]), strict=True):
                 np.testing.assert_allclose(chunk, alone[index], atol=most, rtol=0)
 
 
@@ -54,17 +60,21 @@ def test_the_goldens_in_a_batch(name):
         batches = Batches(policy._pipeline, 4)
         job = batches.read(case.observation, case.options, case.noise)
         other = batches.read(case.observation, None, -case.noise)
-        assert case.error(batches.run([other, job])[1])[1] <= 1e-4
+        assert case.error(run(batches, [other, job])[1])[1] <= 1e-4
 
 
-def test_a_batch_says_that_it_has_started_before_it_ends():
-    with CASE.load() as policy:
-        batches, events = Batches(policy._pipeline, 2), []
-        modules = policy._pipeline.parts.modules
-        for name in ("vit", "action_decoder"):
-            modules[name].register_forward_hook(lambda *_, name=name: events.append(name))
-        batches.run([batches.read(CASE.observation, None, None)], lambda: events.append("start"))
-    assert events[:3] == ["vit", "start", "action_decoder"]
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_batches_that_run_at_once_do_not_mix(device):
+    with CASE.load(device=device) as policy:
+        batches = Batches(policy._pipeline, 2)
+        jobs = [batches.read(*stranger(policy, seed)) for seed in range(4)]
+        pairs = [[jobs[n], jobs[n - 1]] for n in range(4)]
+        expected = [run(batches, pair) for pair in pairs]
+
+        async def all_at_once():
+            return await asyncio.gather(*map(batches.run, pairs * 3))
+
+        np.testing.assert_array_equal(asyncio.run(all_at_once()), expected * 3)
 
 
 def test_a_state_that_overflows_spoils_no_other_result():
@@ -72,7 +82,7 @@ def test_a_state_that_overflows_spoils_no_other_result():
         batches = Batches(policy._pipeline, 2)
         job = batches.read(CASE.observation, None, CASE.noise)
         wild = batches.read(CASE.observation, None, np.full_like(CASE.noise, 3e38))
-        spoilt, chunk = batches.run([wild, job])
+        spoilt, chunk = run(batches, [wild, job])
         assert not np.isfinite(spoilt).all() and CASE.error(chunk)[1] <= 1e-4
 
 

@@ -53,10 +53,9 @@ class Load:
         context.set_forkserver_preload([__name__])
         with _server(flags, scratch / "server.log") as address, context.Manager() as manager:
             for count in counts:
-                barrier = manager.Barrier(count)
+                robot = partial(self._robot, address, manager.Lock(), manager.Barrier(count))
                 with ProcessPoolExecutor(count, context) as pool:
-                    robots = [pool.submit(self._robot, address, n, barrier) for n in range(count)]
-                    yield count, self._figures([robot.result() for robot in robots])
+                    yield count, self._figures(list(pool.map(robot, range(count))))
 
     def _figures(self, robots: Sequence[_Times]) -> dict[str, float]:
         served = np.concatenate([robot.served_ms for robot in robots])
@@ -68,12 +67,13 @@ class Load:
             "chunks_a_second": round(len(served) / max(robot.seconds for robot in robots), 1),
         }
 
-    def _robot(self, address: str, number: int, barrier: Any) -> _Times:
+    def _robot(self, address: str, turn: Any, barrier: Any, number: int) -> _Times:
         if barrier.parties > 1:  # Real robots would not share this machine's cores.
             cv2.setNumThreads(1)
-        policy = connect(address, read_token(), _PATIENCE)
-        with policy:
+        with turn:  # A fleet would refuse some if all came at once.
+            policy = connect(address, read_token(), _PATIENCE)
             policy.prepare(self.shape)
+        with policy:
             return self._drive(policy, number, partial(barrier.wait, _PATIENCE))
 
     def _drive(self, policy: ChunkMaker, number: int, wait_for_all: Callable[[], object]) -> _Times:

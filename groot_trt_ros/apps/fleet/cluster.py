@@ -120,7 +120,7 @@ class Fleet:
             num_replicas=replicas,
             ray_actor_options={"num_cpus": 0, "num_gpus": gpus and 1 / math.ceil(replicas / gpus)},
             max_ongoing_requests=options.most_requests,
-            max_queued_requests=max(options.max_batch // 2, 4),  # Any more get HTTP 503 at once.
+            max_queued_requests=4,  # Any more get HTTP 503 at once.
             max_constructor_retry_count=1,
             health_check_period_s=1,
             logging_config=logs,

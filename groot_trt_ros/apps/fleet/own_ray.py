@@ -23,6 +23,7 @@ def own_ray_settings(scratch: Path, encrypts: bool) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # By default, a replica would yield to every other program.
         # A replica never blocks its event loop, so Ray needs no thread to shield it.
         "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
         # Ray's proxy in Python takes milliseconds for each request, but only that one has TLS.

@@ -1,13 +1,14 @@
-"""One replica of a fleet: it answers each request on a thread, and runs them in batches."""
+"""One replica of a fleet: it answers requests on Ray's event loop, and runs them in batches.
+
+With a thread for each request, handing Python's lock around would take longer than the GPU.
+"""
 
 import asyncio
 import gc
-import sys
-import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from ray import serve
@@ -15,15 +16,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from groot_trt_ros.apps.server.endpoints import Endpoints, too_large
+from groot_trt_ros.chunk_maker import Result
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.heap import keep_freed_memory
 from groot_trt_ros.loading import load_pipeline
 from groot_trt_ros.options import CallShape, PolicyOptions, Size
 from groot_trt_ros.policy import Policy
-from groot_trt_ros.runtime.batches import Batches, Job
+from groot_trt_ros.runtime.batches import LANES, Batches, Job
 from groot_trt_ros.runtime.pipeline import Pipeline
 
-_COURTESY = 0.02  # seconds that a reply may wait for the next batch to start
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,28 +38,33 @@ class ReplicaOptions:
 
     @property
     def most_requests(self) -> int:
-        """One batch runs while the next gathers. Any more would make all of them late."""
-        return 2 * self.max_batch
+        """As many as the running batches can hold. Any more would make all of them late."""
+        return LANES * self.max_batch
 
 
-class _BatchedPolicy(Policy):
-    """A policy whose calls wait for their turn in a batch."""
+class _BatchedEndpoints(Endpoints):
+    """Calls wait for their turn in a batch."""
 
     def __init__(
-        self, pipeline: Pipeline, batches: Batches, run: Callable[[Job], np.ndarray]
+        self,
+        pipeline: Pipeline,
+        batches: Batches,
+        run: Callable[..., Awaitable[Any]],
+        token: bytes | None,
     ) -> None:
-        super().__init__(pipeline)
-        self._batches, self._run = batches, run
+        super().__init__(Policy(pipeline), token, may_kill=False)
+        self._pipeline, self._batches, self._run = pipeline, batches, run
 
-    def prepare(self, shape: CallShape) -> None:
-        self._batches.check(shape)
+    async def _act(self, observation: Any, options: Any, noise: Any = None) -> Result:
+        job = await self._may_prepare(partial(self._batches.read, observation, options, noise))
+        return self._pipeline.decode(await self._run(job), job.state, job.start)
 
-    def _predict(
-        self, observation: Mapping[str, Any], options: object, noise: object
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        job = self._batches.read(observation, options, noise)
-        chunk = self._run(job)
-        return self._pipeline.decode(chunk, job.state, job.start), chunk
+    async def _make_ready(self, shape: CallShape) -> None:
+        await self._may_prepare(partial(self._batches.check, shape))
+
+    async def _may_prepare(self, work: Callable[[], T]) -> T:
+        """Preparing takes so long that Ray would take a blocked loop for a dead replica."""
+        return work() if self._batches.shape else await asyncio.to_thread(work)
 
 
 def _samples(jobs: list[Job]) -> int:
@@ -74,19 +81,14 @@ class Replica:
         elif pipeline.shape:
             batches.prepare(pipeline.shape.cameras)
         self._run_together.set_max_batch_size(batches.most)  # type: ignore[attr-defined]
-        policy = _BatchedPolicy(pipeline, batches, self._wait_for_batch)
-        self._endpoints = Endpoints(policy, options.token, may_kill=False)
+        self._endpoints = _BatchedEndpoints(pipeline, batches, self._run_together, options.token)
         self._most_bytes = options.most_bytes
-        self._threads, self._gpu = ThreadPoolExecutor(options.most_requests), ThreadPoolExecutor(1)
         self._failure: Exception | None = None
-        self._queued: set[int] = set()  # the jobs that are in no batch yet
-        self._may_reply = threading.Event()
         keep_freed_memory()
         gc.freeze()  # A full collection of all that is loaded would stall every robot.
-        sys.setswitchinterval(0.001)  # The GPU's thread must not wait long for Python's lock.
 
     async def __call__(self, request: Request) -> Response:
-        self._loop, parts, size = asyncio.get_running_loop(), [], 0
+        parts, size = [], 0
         try:
             async for part in request.stream():
                 if (size := size + len(part)) <= self._most_bytes:
@@ -95,31 +97,18 @@ class Replica:
             return Response()
         if size > self._most_bytes:
             return Response(too_large(size, self._most_bytes))
-        answer, message = self._endpoints.answer, b"".join(parts)
-        return Response(await self._loop.run_in_executor(self._threads, answer, message))
+        return Response(await self._endpoints.answering(b"".join(parts)))
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises. A GPU does not recover from an error."""
         if self._failure:
             raise self._failure
 
-    def _wait_for_batch(self, job: Job) -> np.ndarray:
-        self._queued.add(id(job))
-        running: Any = self._run_together(job)
-        chunk = asyncio.run_coroutine_threadsafe(running, self._loop).result()
-        self._may_reply.wait(_COURTESY)
-        return np.asarray(chunk)
-
-    # No batch waits to fill up: it takes what has arrived while the last one ran.
-    @serve.batch(batch_wait_timeout_s=0, batch_size_fn=_samples)
+    # No batch waits to fill up: it takes what has arrived while the last ones ran.
+    @serve.batch(batch_wait_timeout_s=0, batch_size_fn=_samples, max_concurrent_batches=LANES)
     async def _run_together(self, jobs: list[Job]) -> list[np.ndarray]:
-        self._queued.difference_update(map(id, jobs))
-        run, on_start = self._batches.run, self._may_reply.set
         try:
-            chunks = await self._loop.run_in_executor(self._gpu, run, jobs, on_start)
+            return await self._batches.run(jobs)
         except Exception as error:
             self._failure = None if isinstance(error, PolicyError) else error
             raise
-        if self._queued:  # These replies would hold Python's lock while the GPU has nothing to do.
-            self._may_reply.clear()
-        return chunks

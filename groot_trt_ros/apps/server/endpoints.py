@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import inspect
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from groot_trt_ros.chunk_maker import ChunkMaker
+from groot_trt_ros.chunk_maker import ChunkMaker, Result
 from groot_trt_ros.errors import PolicyError, listing
 from groot_trt_ros.options import (
     MAX_BATCH,
@@ -31,7 +32,10 @@ _OF_RTC = ("rtc_", "prev", "action_horizon")  # Loosely, so that the policy sees
 
 
 class Endpoints:
-    """NVIDIA's endpoints, and those for `Policy.connect`. It knows only the token's digest."""
+    """NVIDIA's endpoints, and those for `Policy.connect`. It knows only the token's digest.
+
+    A fleet overrides `_act` and `_make_ready`, so that other requests go on while one waits there.
+    """
 
     def __init__(self, policy: ChunkMaker, token: bytes | None, may_kill: bool = True) -> None:
         self.is_killed = False
@@ -50,15 +54,30 @@ class Endpoints:
             "infer": self._infer,
         }
 
-    def answer(self, message: bytes) -> bytes:
+    def answer(self, message: bytes | memoryview) -> bytes:
+        try:
+            self.answering(message).send(None)  # Nothing here waits, so it needs no event loop.
+        except StopIteration as end:
+            return bytes(end.value)
+        raise AssertionError("These endpoints wait. Await `answering`.")
+
+    async def answering(self, message: bytes | memoryview) -> bytes:
         exchange = Exchange()
         try:
-            return exchange.write(self._handle(exchange.read(message)))
+            content = self._handle(exchange.read(message))
+            return exchange.write(await content if inspect.iscoroutine(content) else content)
         except PolicyError as error:
             return refusal(str(error))
         except Exception as error:  # The client must get an answer, or it waits for nothing.
             _log.exception("A request failed unexpectedly.")
             return refusal(f"{type(error).__name__}: {error}")
+
+    async def _act(self, observation: Any, options: Any, noise: Any = None) -> Result:
+        return self._policy.get_action(observation, options, noise)
+
+    async def _make_ready(self, shape: CallShape) -> None:
+        if not self._policy.describe().is_ready_for(shape):
+            self._policy.prepare(shape)
 
     def _handle(self, request: object) -> object:
         if not isinstance(request, dict):
@@ -73,7 +92,7 @@ class Endpoints:
             raise PolicyError(f"Unknown endpoint {name!r:.60}. Use {listing(self._handlers)}.")
         return self._handlers[name](request.get("data"))
 
-    def _get_action(self, data: Any) -> object:
+    async def _get_action(self, data: Any) -> object:
         observation = pick("The request's data", data, ["observation"])["observation"]
         options = data.get("options")
         # NVIDIA's policy ignores options, so its clients may send any.
@@ -82,8 +101,8 @@ class Endpoints:
         elif isinstance(options, dict):
             options = {name: options[name] for name in options.keys() & _LAST_CHUNK}
         if not isinstance(observation, dict) or "video" in observation:
-            return self._policy.get_action(observation, options)
-        actions, info = self._policy.get_action(self._nested(observation), options)
+            return await self._act(observation, options)
+        actions, info = await self._act(self._nested(observation), options)
         return {f"action.{key}": rows for key, rows in actions.items()}, info
 
     def _nested(self, flat: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,23 +144,22 @@ class Endpoints:
         [instruction] = self._fields(data, "instruction")
         return self._policy.count_tokens(str(instruction))
 
-    def _prepare(self, data: object) -> None:
+    async def _prepare(self, data: object) -> None:
         batch, sizes, tokens = self._fields(data, "batch", "cameras", "instruction_tokens")
         shape = CallShape(
             check_count("The batch size", batch, MAX_BATCH),
             camera_sizes(self._modalities["video"].modality_keys, sizes),
             check_count("max_instruction_tokens", tokens or 1, MAX_INSTRUCTION_TOKENS),
         )
-        if not self._policy.describe().is_ready_for(shape):
-            self._policy.prepare(shape)
+        await self._make_ready(shape)
 
-    def _infer(self, data: object) -> object:
+    async def _infer(self, data: object) -> object:
         started = time.perf_counter()
         observation, options, noise = self._fields(data, "observation", "options", "noise")
         video = pick("The observation", observation, ["video"])["video"]
         cameras = pick("observation['video']", video, self._modalities["video"].modality_keys)
         observation["video"] = {key: read_frames(frames) for key, frames in cameras.items()}
-        actions, info = self._policy.get_action(observation, options, noise)
+        actions, info = await self._act(observation, options, noise)
         return actions, info | {"inference_ms": 1000 * (time.perf_counter() - started)}
 
 

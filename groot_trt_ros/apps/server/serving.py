@@ -54,11 +54,11 @@ def serve(socket: zmq.Socket, endpoints: Endpoints, most_bytes: int) -> None:
     keep_freed_memory()
     _log.info("Listening on %s", socket.getsockopt_string(zmq.LAST_ENDPOINT))
     while not endpoints.is_killed:
-        message, *more = socket.recv_multipart()
+        message, *more = socket.recv_multipart(copy=False)
         if more:
             reply = refusal(f"A request is one ZeroMQ frame, not {1 + len(more)}.")
         elif len(message) > most_bytes:
             reply = too_large(len(message), most_bytes)
         else:
-            reply = endpoints.answer(message)
+            reply = endpoints.answer(message.buffer)
         socket.send(reply)
