@@ -27,7 +27,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
 }
 
-_MOST_PARTS = 4
+_MOST_PARTS = 5
 _MANY_ROWS = 1024
 _FEW_PROCESSORS = 32
 
