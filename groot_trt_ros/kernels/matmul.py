@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
@@ -42,7 +41,7 @@ def project_in_parts(layer: Linear, x: Rows, most_parts: int = _MOST_PARTS) -> T
     if not tiles:
         return layer(values)[None]
     shape = (tiles.parts, *values.shape[:-1], len(layer.weight))
-    out = values.new_empty(shape, dtype=layer.result_type if tiles.parts == 1 else torch.float32)
+    out = values.new_empty(shape, dtype=layer.result_type)
     _launch(layer, x, Rows(out), tiles)
     return out
 
