@@ -88,21 +88,26 @@ def _add_and_norm(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    column = tl.arange(0, BLOCK)
-    at, inside = tl.program_id(0) * WIDTH + column, column < WIDTH
+    start, column = tl.program_id(0) * WIDTH, tl.arange(0, BLOCK)
+    at, inside = start + column, column < WIDTH
     factors, matrix = load_axes(balance, rotation, WIDTH, BLOCK)
     await_inputs(OVERLAP)
     gains = 1.0 if gain is None else tl.load(gain + column, inside)
     shifts = 0.0 if shift is None else tl.load(shift + column, inside)
 
-    total = tl.load(x + at, inside, 0.0).to(tl.float32)
+    total, first = tl.load(x + at, inside, 0.0).to(tl.float32), tl.load(x + start).to(tl.float32)
     for part in tl.static_range(PARTS):
-        total += tl.load(parts + part * tl.num_programs(0) * WIDTH + at, inside, 0.0)
+        added = parts + part * tl.num_programs(0) * WIDTH
+        total += tl.load(added + at, inside, 0.0)
+        first += tl.load(added + start)
     tl.store(total_out + at, total, inside)
-    if NORMALISE:  # Each sum over a row makes all its threads wait, so these two are taken at once.
+    if NORMALISE:
         if CENTRE:
+            # Each sum makes all of a row's threads wait, so these two are taken at once. Counting
+            # from one of the row's own values keeps a large mean from swamping the variance.
+            total = tl.where(inside, total - first, 0.0)
             mean, squares = tl.split(tl.sum(tl.join(total / WIDTH, total * total), 0))
-            total, squares = total - mean, tl.maximum(squares - WIDTH * mean * mean, 0.0)
+            total, squares = total - mean, squares - WIDTH * mean * mean
         else:
             squares = tl.sum(total * total)
         factor = tl.rsqrt(squares / WIDTH + eps)

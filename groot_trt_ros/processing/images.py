@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import cv2
@@ -92,12 +92,15 @@ class ImageTransform:
             frame = apply_step(step, frame)
         return frame
 
+    def shrunk_size(self, size: Size) -> Size:
+        if size not in self._shrunk_sizes:  # Every request to a server asks for it.
+            steps = self._first_steps(size)
+            self._shrunk_sizes[size] = steps[-1].size if steps else size
+        return self._shrunk_sizes[size]
+
     @cached_property
-    def shrunk_size(self) -> Callable[[Size], Size]:
-        """The size that `shrink` gives. It is remembered, as every request asks for it."""
-        return lru_cache(
-            lambda size: steps[-1].size if (steps := self._first_steps(size)) else size
-        )
+    def _shrunk_sizes(self) -> dict[Size, Size]:
+        return {}
 
     def _first_steps(self, size: Size) -> list[Step]:
         steps = self.steps(size)[: 1 + self.letterbox]

@@ -10,7 +10,7 @@ from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.processing.images import ImageTransform
 from groot_trt_ros.processing.observation import frame_size
 
-_MOST_PIXELS = 1 << 25  # of one camera, as a small file can hold a huge picture
+MOST_PIXELS = 1 << 25  # of one camera, as a small file can hold a huge picture
 
 
 def shrink_frames(frames: np.ndarray, images: ImageTransform) -> np.ndarray:
@@ -29,7 +29,7 @@ def as_jpeg(frames: np.ndarray, quality: int) -> dict[str, Any]:
     return {"jpeg": [[encode(frame) for frame in sample] for sample in frames]}
 
 
-def read_frames(content: Any) -> Any:
+def read_frames(content: Any, most_pixels: int = MOST_PIXELS) -> Any:
     """Undo `as_jpeg`. Anything else is left for the policy to judge."""
     if not isinstance(content, dict) or "jpeg" not in content:
         return content
@@ -38,8 +38,8 @@ def read_frames(content: Any) -> Any:
             [Image.open(io.BytesIO(file), formats=["JPEG"]) for file in files]
             for files in content["jpeg"]
         ]
-        if sum(p.width * p.height for pictures in samples for p in pictures) > _MOST_PIXELS:
-            raise ValueError(f"they have over {_MOST_PIXELS} pixels")
+        if sum(p.width * p.height for pictures in samples for p in pictures) > most_pixels:
+            raise ValueError(f"they have over {most_pixels} pixels")
         return np.array([[np.asarray(picture) for picture in pictures] for pictures in samples])
     except (OSError, ValueError, TypeError, Image.DecompressionBombError) as error:
         raise PolicyError(f"Cannot decode a camera's JPEG frames: {error}.") from error

@@ -43,13 +43,16 @@ class Exchange:
             end = _LENGTH.stop + int.from_bytes(whole[_LENGTH], "big")
             message, self._received = whole[_LENGTH.stop : end], whole[end:]
         try:
-            return msgpack.unpackb(
+            content = msgpack.unpackb(
                 message,
                 object_hook=self._read_map,
                 list_hook=self._counted,
                 max_array_len=MAX_ITEMS,
                 max_map_len=MAX_ITEMS,
             )
+            if self._received:
+                raise ValueError("more bytes are attached than its frames have")
+            return content
         except (ValueError, TypeError, KeyError, EOFError, MemoryError) as error:
             raise PolicyError(
                 f"The request is not msgpack with whole arrays, as NVIDIA's PolicyClient sends "

@@ -11,12 +11,12 @@ import numpy as np
 
 from groot_trt_ros.errors import PolicyError, listing
 from groot_trt_ros.options import CallShape, Size
-from groot_trt_ros.processing.observation import read_view
+from groot_trt_ros.processing.observation import frame_size, read_view
 from groot_trt_ros.processing.rtc import StartingPoint
 from groot_trt_ros.processing.scaling import encode_state
 from groot_trt_ros.remote.frames import shrink_frames
 from groot_trt_ros.runtime.pipeline import Pipeline
-from groot_trt_ros.runtime.runner import Call, Collect, Runner, Unpadded, View
+from groot_trt_ros.runtime.runner import Call, Collect, Runner, Unpadded
 
 # A batch is filled up to the next of these, so their gaps are time that is wasted.
 _SIZES = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48)
@@ -39,8 +39,9 @@ class Batches:
     def __init__(self, pipeline: Pipeline, most: int) -> None:
         self._pipeline, self._lock = pipeline, threading.Lock()
         self._sizes = [size for size in _SIZES if size < most] + [most]
-        if pipeline.runtime != "pytorch":  # Engines have one batch size.
-            self._sizes = [pipeline.shape.batch if pipeline.shape else 1]
+        self.lanes = LANES
+        if pipeline.runtime != "pytorch":  # Engines have one batch size, and one context.
+            self._sizes, self.lanes = [pipeline.shape.batch if pipeline.shape else 1], 1
         self.most, modules = self._sizes[-1], pipeline.parts.modules.values()
         if self.most > 1 and any(isinstance(module, Unpadded) for module in modules):
             raise PolicyError(
@@ -63,8 +64,7 @@ class Batches:
             if self.shape:
                 return
             shapes = [replace(shape, batch=size) for size in self._sizes]
-            count = LANES if pipeline.runtime == "pytorch" else 1  # An engine has one context.
-            for lane in [list(map(pipeline.new_runner, shapes)) for _ in range(count)]:
+            for lane in [list(map(pipeline.new_runner, shapes)) for _ in range(self.lanes)]:
                 self._idle_lanes.put_nowait(lane)
             self.shape = shapes[-1]
 
@@ -92,21 +92,36 @@ class Batches:
             )
         self._pipeline.check_shape(replace(shape, batch=ready.batch))
 
+    def reads_quickly(self, observation: Any) -> bool:
+        """Whether `read` will neither prepare the batches nor shrink frames."""
+        if not self.shape:
+            return False
+        try:
+            video = observation["video"]
+            return all(frame_size(video[key]) == size for key, size in self.shape.cameras.items())
+        except (TypeError, LookupError, AttributeError):  # `read` says what is wrong.
+            return False
+
     def read(self, observation: Mapping[str, object], options: object, noise: object) -> Job:
         """Check a request, before it can get into a batch with others."""
         parts = self._pipeline.parts
         video, texts = read_view(parts.spec.embodiment, observation)
         state, start = self._pipeline.read_rest(observation, options, noise, len(texts))
-        video = {key: shrink_frames(frames, parts.images) for key, frames in video.items()}
         instructions = tuple(map(parts.prompt.tokenize, texts))
-        self.check(View(video, instructions).shape)
+        sizes = {key: parts.images.shrunk_size(frame_size(video[key])) for key in video}
+        self.check(CallShape(len(texts), sizes, max(map(len, instructions))))
+        video = {key: shrink_frames(frames, parts.images) for key, frames in video.items()}
         gate = np.broadcast_to(start.gate, (len(texts), *start.gate.shape))
         call = Call(video, instructions, encode_state(parts.spec, state), start.values, gate)
         return Job(call, state, start)
 
     async def run(self, jobs: Sequence[Job]) -> list[np.ndarray]:
         """Return each job's normalised chunk."""
-        calls, pipeline = [job.call for job in jobs], self._pipeline
+        # Were it cancelled halfway, the next batch would get buffers that are still in use.
+        return await asyncio.shield(self._run_in_a_lane([job.call for job in jobs]))
+
+    async def _run_in_a_lane(self, calls: Sequence[Call]) -> list[np.ndarray]:
+        pipeline = self._pipeline
         ends = np.cumsum([len(call.instructions) for call in calls])
         lane = await self._idle_lanes.get()
         try:

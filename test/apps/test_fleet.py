@@ -17,6 +17,7 @@ from served import ServerProcess
 
 from groot_trt_ros import Policy, PolicyError
 from groot_trt_ros.cli import policy_server
+from groot_trt_ros.remote.frames import as_jpeg
 
 CASE, TOKEN = Case("so100"), "open-sesame"
 
@@ -93,6 +94,15 @@ def test_a_bad_request_fails_alone(fleet, robots):
         list(pool.map(ask_as, robots, [policy] * 4))
         assert "NaN or infinity" in str(bad[0].exception())
         assert "noise must be" in str(bad[1].exception())
+
+
+def test_jpeg_is_decoded_only_as_far_as_a_batch_could_hold_it(fleet):
+    with Policy.connect(fleet.address, TOKEN, 60, jpeg_quality=100) as policy:
+        assert CASE.run(policy)[0]
+        huge = as_jpeg(np.zeros((1, 1, 1500, 2000, 3), np.uint8), 50)
+        observation = {"video": dict.fromkeys(CASE.observation["video"], huge)}
+        with pytest.raises(PolicyError, match="over 1048576 pixels"):
+            policy._ask("infer", observation=observation, options=None, noise=None)
 
 
 def test_an_overload_is_refused_and_the_rest_is_served(fleet, robots):

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groot_trt_ros.apps.server.endpoints import Endpoints, token_digest
+from groot_trt_ros.remote.wire import Attached, Exchange
 
 CASE = Case("libero_batch2")
 LANGUAGE = CASE.about["language_key"]
@@ -150,6 +151,14 @@ def test_a_bad_request_gets_its_reason(policy, request_, message):
 def test_a_damaged_request_is_always_answered(policy, junk, at):
     whole = msgpack.packb({"endpoint": "reset", "data": [as_nd(np.ones(2)), as_npy(np.ones(2))]})
     assert isinstance(ask(policy, whole[:at] + junk + whole[at + len(junk) :]), dict)
+
+
+def test_attached_frames_are_read_whole_or_not_at_all(policy):
+    video = {key: Attached(frames) for key, frames in CASE.observation["video"].items()}
+    message = Exchange().write({"data": {"observation": CASE.observation | {"video": video}}})
+    assert_golden(ask(policy, message)[0], from_nd)
+    for spoilt in (message[:-1], message + b"0", message[:3], message[:1] + message[2:]):
+        assert "not msgpack with whole arrays" in ask(policy, spoilt)["error"]
 
 
 def test_the_command_serves_on_loopback_and_outlives_bad_requests():

@@ -110,6 +110,14 @@ def test_residual_and_norms(width):
     assert_close(x.value(), total)
 
 
+def test_a_large_mean_does_not_swamp_a_norms_variance():
+    start, added = torch.randn(3, 1536, device=DEVICE), torch.full((1, 3, 1536), 1e3, device=DEVICE)
+    x = Residual(start)
+    x.add(added)
+    found = x.normed_for(PLAIN, None, None, 1e-5).values
+    assert relative_error(found, F.layer_norm(start, [1536])) < 1e-3
+
+
 @pytest.mark.parametrize(
     ("rows", "keys", "heads", "key_heads", "size", "mask"),
     [
@@ -133,9 +141,11 @@ def test_attention(rows, keys, heads, key_heads, size, mask):
 @pytest.mark.parametrize("processors", [4, 132], ids=["apart", "together"])
 @pytest.mark.parametrize(
     ("rows", "keys", "size", "kind"),
-    [(41, 30, 48, None), (5, 128, 16, None), (17, 7, 64, Int8Linear)],
+    [(41, 30, 48, None), (5, 128, 16, None), (17, 7, 64, Int8Linear), (3, 9, 8, Fp8Linear)],
 )
 def test_queries_and_their_attention(rows, keys, size, kind, processors, monkeypatch):
+    if kind is Fp8Linear and ON_GPU and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this GPU has no FP8")
     monkeypatch.setattr(cross_attention, "describe", lambda _: Gpu(processors, 227 << 10, ON_GPU))
     if processors == 132:
         monkeypatch.delattr(cross_attention, "attention")
@@ -249,6 +259,7 @@ def test_int8_does_not_turn_a_broken_row_into_numbers(bad):
 @pytest.mark.slow
 def test_a_golden_case_through_the_fused_stages(monkeypatch):
     monkeypatch.setattr(parts, "MODULES", parts.MODULES | FUSED)
+    monkeypatch.setattr(cross_attention, "describe", lambda _: Gpu(132, 227 << 10, False))
     case = Case("humanoid")
     policy = case.load()
     assert isinstance(policy._pipeline.parts.modules["dit_step"], FUSED["dit_step"])

@@ -1,6 +1,7 @@
 """Unrelated requests in one batch give what each gives alone."""
 
 import asyncio
+import threading
 
 import numpy as np
 import pytest
@@ -75,6 +76,39 @@ def test_batches_that_run_at_once_do_not_mix(device):
             return await asyncio.gather(*map(batches.run, pairs * 3))
 
         np.testing.assert_array_equal(asyncio.run(all_at_once()), expected * 3)
+
+
+def test_a_cancelled_batch_keeps_its_buffers_until_it_has_ended():
+    async def cancel_one(batches, job, release):
+        running = asyncio.ensure_future(batches.run([job]))
+        while batches._idle_lanes.qsize() == batches.lanes:
+            await asyncio.sleep(0)
+        running.cancel()
+        await asyncio.wait([running])
+        idle = batches._idle_lanes.qsize()
+        release.set()
+        return idle
+
+    with CASE.load() as policy:
+        batches, release = Batches(policy._pipeline, 1), threading.Event()
+        job = batches.read(CASE.observation, None, None)
+        vit = policy._pipeline.parts.modules["vit"]
+        vit.register_forward_hook(lambda *_: release.wait(30) and None)
+        assert asyncio.run(cancel_one(batches, job, release)) == batches.lanes - 1
+
+
+def test_only_frames_of_the_prepared_size_are_quick_to_read():
+    with CASE.load() as policy:
+        batches, robot = Batches(policy._pipeline, 1), policy.describe().embodiment
+        shrunk, raw = (
+            made_up_observation(robot, CallShape(1, camera_sizes(robot.cameras, size)))
+            for size in ("341x256", "640x480")
+        )
+        assert not batches.reads_quickly(shrunk)
+        batches.read(raw, None, None)
+        assert batches.reads_quickly(shrunk)
+        others = (raw, None, {}, {"video": dict.fromkeys(robot.cameras, ())})
+        assert not any(map(batches.reads_quickly, others))
 
 
 def test_a_state_that_overflows_spoils_no_other_result():

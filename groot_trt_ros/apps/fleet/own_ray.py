@@ -15,6 +15,8 @@ from groot_trt_ros.errors import PolicyError
 
 LOOPBACK = "127.0.0.1"
 
+_chosen_ports: set[int] = set()  # They stay free until Ray starts, so one could be found twice.
+
 
 def own_ray_settings(scratch: Path, encrypts: bool) -> dict[str, str]:
     """The environment variables for it."""
@@ -79,9 +81,13 @@ def free_port(host: str, port: int) -> int:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         with socket.create_server((host, port), family=family) as trial:
-            return int(trial.getsockname()[1])
+            found = int(trial.getsockname()[1])
     except OSError as error:
         raise PolicyError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Choose a free port, and one "
             "of this machine's IP addresses as --host."
         ) from error
+    if not port and found in _chosen_ports:
+        return free_port(host, port)
+    _chosen_ports.add(found)
+    return found

@@ -5,10 +5,11 @@ With a thread for each request, handing Python's lock around would take longer t
 
 import asyncio
 import gc
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from ray import serve
@@ -22,10 +23,11 @@ from groot_trt_ros.heap import keep_freed_memory
 from groot_trt_ros.loading import load_pipeline
 from groot_trt_ros.options import CallShape, PolicyOptions, Size
 from groot_trt_ros.policy import Policy
+from groot_trt_ros.processing.observation import frame_shapes
 from groot_trt_ros.runtime.batches import LANES, Batches, Job
 from groot_trt_ros.runtime.pipeline import Pipeline
 
-T = TypeVar("T")
+_FEW_PIXELS = 1 << 20  # So many are always decoded, for an error that names their size.
 
 
 @dataclass(frozen=True)
@@ -56,15 +58,18 @@ class _BatchedEndpoints(Endpoints):
         self._pipeline, self._batches, self._run = pipeline, batches, run
 
     async def _act(self, observation: Any, options: Any, noise: Any = None) -> Result:
-        job = await self._may_prepare(partial(self._batches.read, observation, options, noise))
+        read = partial(self._batches.read, observation, options, noise)
+        job = read() if self._batches.reads_quickly(observation) else await asyncio.to_thread(read)
         return self._pipeline.decode(await self._run(job), job.state, job.start)
 
     async def _make_ready(self, shape: CallShape) -> None:
-        await self._may_prepare(partial(self._batches.check, shape))
+        await asyncio.to_thread(self._batches.check, shape)
 
-    async def _may_prepare(self, work: Callable[[], T]) -> T:
-        """Preparing takes so long that Ray would take a blocked loop for a dead replica."""
-        return work() if self._batches.shape else await asyncio.to_thread(work)
+    def _most_pixels(self) -> int:
+        if not (ready := self._batches.shape):
+            return super()._most_pixels()
+        shapes = frame_shapes(self._pipeline.parts.spec.embodiment, ready).values()
+        return max(_FEW_PIXELS, *(math.prod(shape[:-1]) for shape in shapes))
 
 
 def _samples(jobs: list[Job]) -> int:
@@ -80,8 +85,17 @@ class Replica:
             batches.prepare(sizes)
         elif pipeline.shape:
             batches.prepare(pipeline.shape.cameras)
-        self._run_together.set_max_batch_size(batches.most)  # type: ignore[attr-defined]
-        self._endpoints = _BatchedEndpoints(pipeline, batches, self._run_together, options.token)
+
+        @serve.batch(
+            max_batch_size=batches.most,
+            batch_wait_timeout_s=0,  # A batch takes what has arrived while the last ones ran.
+            batch_size_fn=_samples,
+            max_concurrent_batches=batches.lanes,
+        )
+        async def run_in_batch(jobs: list[Job]) -> list[np.ndarray]:
+            return await self._run_together(jobs)
+
+        self._endpoints = _BatchedEndpoints(pipeline, batches, run_in_batch, options.token)
         self._most_bytes = options.most_bytes
         self._failure: Exception | None = None
         keep_freed_memory()
@@ -104,8 +118,6 @@ class Replica:
         if self._failure:
             raise self._failure
 
-    # No batch waits to fill up: it takes what has arrived while the last ones ran.
-    @serve.batch(batch_wait_timeout_s=0, batch_size_fn=_samples, max_concurrent_batches=LANES)
     async def _run_together(self, jobs: list[Job]) -> list[np.ndarray]:
         try:
             return await self._batches.run(jobs)

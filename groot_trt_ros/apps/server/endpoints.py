@@ -21,7 +21,7 @@ from groot_trt_ros.options import (
 )
 from groot_trt_ros.processing.observation import pick
 from groot_trt_ros.remote.description import Description
-from groot_trt_ros.remote.frames import read_frames
+from groot_trt_ros.remote.frames import MOST_PIXELS, read_frames
 from groot_trt_ros.remote.wire import Exchange
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _OF_RTC = ("rtc_", "prev", "action_horizon")  # Loosely, so that the policy sees
 class Endpoints:
     """NVIDIA's endpoints, and those for `Policy.connect`. It knows only the token's digest.
 
-    A fleet overrides `_act` and `_make_ready`, so that other requests go on while one waits there.
+    A fleet overrides the three methods after `answering`, so that no request holds up the others.
     """
 
     def __init__(self, policy: ChunkMaker, token: bytes | None, may_kill: bool = True) -> None:
@@ -78,6 +78,10 @@ class Endpoints:
     async def _make_ready(self, shape: CallShape) -> None:
         if not self._policy.describe().is_ready_for(shape):
             self._policy.prepare(shape)
+
+    def _most_pixels(self) -> int:
+        """The limit for one camera's JPEG frames."""
+        return MOST_PIXELS
 
     def _handle(self, request: object) -> object:
         if not isinstance(request, dict):
@@ -158,7 +162,8 @@ class Endpoints:
         observation, options, noise = self._fields(data, "observation", "options", "noise")
         video = pick("The observation", observation, ["video"])["video"]
         cameras = pick("observation['video']", video, self._modalities["video"].modality_keys)
-        observation["video"] = {key: read_frames(frames) for key, frames in cameras.items()}
+        most = self._most_pixels()
+        observation["video"] = {key: read_frames(frames, most) for key, frames in cameras.items()}
         actions, info = await self._act(observation, options, noise)
         return actions, info | {"inference_ms": 1000 * (time.perf_counter() - started)}
 
