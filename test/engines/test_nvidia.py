@@ -1,5 +1,6 @@
 """NVIDIA's bundles: its real graphs through ONNX Runtime, and what is refused."""
 
+import asyncio
 import codecs
 import inspect
 import json
@@ -238,7 +239,7 @@ def test_a_prompt_outside_the_profile_is_refused(machine, engines):
 
     alone = policy.get_action(saying(fits), None, LIBERO.noise)[1]["action_pred"]
     batches = Batches(policy._pipeline, 1)
-    [chunk] = batches.run([batches.read(saying(fits), None, LIBERO.noise)])
+    [chunk] = asyncio.run(batches.run([batches.read(saying(fits), None, LIBERO.noise)]))
     assert chunk == pytest.approx(alone, abs=1e-4)
     with pytest.raises(PolicyError, match="not 161"):
         batches.read(saying(fits + " the"), None, None)
