@@ -54,11 +54,12 @@ def main(text: Path, videos: list[Path], /) -> None:
     inputs = {LANGUAGE_MODEL: {"input_ids": ids.input_ids[:, :156]}}
     pixels = torch.stack([first_frame(video) for video in videos])
     inputs |= {name: {"pixel_values": pixels} for name in VISION_MODELS}
-    for precision in FORMATS:
-        for everywhere in (False, True):
-            cells = (errors(name, inputs[name], precision, everywhere) for name in inputs)
-            label = f"`{precision}`{' in every layer' if everywhere else ''}"
-            print(f"| {label} | {' | '.join(cells)} |", flush=True)
+    # These models stand for the backbone, in which the two precisions are the same.
+    rows = {"`int8` and `fp8`": ("int8", False)}
+    rows |= {f"{precision.upper()} in every layer": (precision, True) for precision in FORMATS}
+    for label, choice in rows.items():
+        cells = (errors(name, inputs[name], *choice) for name in inputs)
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How a product is cut into tiles, by a rule from the GPU's processors and shared memory.
 
-The rule comes from timing tiles inside whole stages, on all of an H100's processors and on eight.
+The rule comes from timing tiles inside whole stages, on an H100 and an H200, whole and confined.
 """
 
 from typing import NamedTuple
