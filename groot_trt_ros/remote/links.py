@@ -24,6 +24,9 @@ from groot_trt_ros.options import user_path
 _DEFAULT_PORT = 5555
 _MOST_BYTES = 64 << 20  # of a reply
 _CLOSED = "closed the connection before its reply was whole"
+# To watch for a hang-up, Ray Serve would start a task for each request, and count the request as
+# queued until that runs. It would then refuse requests just for arriving together.
+_HEADERS = {"x-request-disconnect-disabled": "?1"}
 
 
 class LinkError(Exception):
@@ -186,7 +189,7 @@ class _Http:
 
     def _post(self, request: bytes) -> bytes:
         try:
-            self._connection.request("POST", self._path, request)
+            self._connection.request("POST", self._path, request, _HEADERS)
             response = self._connection.getresponse()
         except ConnectionError as error:  # The proxy hangs up when its replica does.
             raise ReplicaError(_CLOSED) from error

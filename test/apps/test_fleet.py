@@ -112,6 +112,25 @@ def test_an_overload_is_refused_and_the_rest_is_served(fleet, robots):
     assert 0 < len(errors) <= 40 - 8 and all("overloaded" in error for error in errors)
 
 
+def assert_a_burst_is_served(server, policy, count):
+    """The processes that admit requests are stopped meanwhile, so that they find all at once."""
+    gates = [p for p in processes(server) if re.search("ServeReplica|ProxyActor", str(p.cmdline()))]
+    with ThreadPoolExecutor(count) as pool:
+        for _ in range(2):  # The first opens the connections, which are accepted one by one.
+            for process in gates:
+                process.suspend()
+            asked = [pool.submit(CASE.assert_matches, policy) for _ in range(count)]
+            time.sleep(0.5)
+            for process in gates:
+                process.resume()
+            assert not [error for call in asked if (error := call.exception())]
+
+
+def test_requests_that_arrive_together_are_served_while_there_is_room(fleet):
+    with fleet.connect() as policy:
+        assert_a_burst_is_served(fleet, policy, 14)
+
+
 def test_prometheus_sees_the_batches(fleet):
     address, deadline = re.search(r"http://\S+/metrics", fleet.log)[0], time.monotonic() + 60
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -147,7 +166,7 @@ def test_https(tmp_path):
     flags = ["--fleet", "--secret-key", key, "--certificate", certificate]
     with ServerProcess(tmp_path, *flags).start(CASE.checkpoint) as server:
         with Policy.connect(server.address, certificate=certificate) as policy:
-            CASE.assert_matches(policy)
+            assert_a_burst_is_served(server, policy, 24)
         with pytest.raises(PolicyError, match="TLS handshake"):
             Policy.connect(server.address)
 

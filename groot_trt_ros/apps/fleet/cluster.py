@@ -115,12 +115,14 @@ class Fleet:
                 f"This cluster's Ray Serve is running with {found}. Give the same --host, --port, "
                 "--secret-key and --certificate, or shut Ray Serve down there."
             )
+        # Unlike HAProxy, Ray's proxy in Python counts requests that arrive together as queued.
+        has_haproxy = not self.ray_address and not self.certificate
         deployment = serve.deployment(
             Replica,
             num_replicas=replicas,
             ray_actor_options={"num_cpus": 0, "num_gpus": gpus and 1 / math.ceil(replicas / gpus)},
             max_ongoing_requests=options.most_requests,
-            max_queued_requests=4,  # Any more get HTTP 503 at once.
+            max_queued_requests=4 if has_haproxy else options.most_requests,  # More get HTTP 503.
             max_constructor_retry_count=1,
             health_check_period_s=1,
             logging_config=logs,
