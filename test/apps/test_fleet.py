@@ -3,11 +3,16 @@
 import ipaddress
 import re
 import signal
+import socket
+import ssl
 import subprocess
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
@@ -131,6 +136,24 @@ def test_requests_that_arrive_together_are_served_while_there_is_room(fleet):
         assert_a_burst_is_served(fleet, policy, 14)
 
 
+def assert_unfinished_requests_give_way(server, policy, count, wrap=lambda link: link):
+    url = urlsplit(server.address)
+    for hangs_up in (True, False):  # The second is a robot whose Wi-Fi has gone.
+        with ExitStack() as links:
+            for _ in range(count):
+                link = links.enter_context(wrap(socket.create_connection((url.hostname, url.port))))
+                link.sendall(b"POST / HTTP/1.1\r\nHost: fleet\r\nContent-Length: 9\r\n\r\nhalf")
+            time.sleep(0.5)
+            if hangs_up:
+                links.close()
+            CASE.assert_matches(policy)
+
+
+def test_unfinished_requests_do_not_keep_their_room(fleet):
+    with fleet.connect() as policy:
+        assert_unfinished_requests_give_way(fleet, policy, 10)
+
+
 def test_prometheus_sees_the_batches(fleet):
     address, deadline = re.search(r"http://\S+/metrics", fleet.log)[0], time.monotonic() + 60
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -165,8 +188,11 @@ def test_https(tmp_path):
     subprocess.run(command, check=True, capture_output=True)
     flags = ["--fleet", "--secret-key", key, "--certificate", certificate]
     with ServerProcess(tmp_path, *flags).start(CASE.checkpoint) as server:
-        with Policy.connect(server.address, certificate=certificate) as policy:
+        with Policy.connect(server.address, timeout=60, certificate=certificate) as policy:
             assert_a_burst_is_served(server, policy, 24)
+            tls = ssl.create_default_context(cafile=certificate)
+            wrap = partial(tls.wrap_socket, server_hostname="127.0.0.1")
+            assert_unfinished_requests_give_way(server, policy, 24, wrap)
         with pytest.raises(PolicyError, match="TLS handshake"):
             Policy.connect(server.address)
 

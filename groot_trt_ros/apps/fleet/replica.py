@@ -16,7 +16,7 @@ from ray import serve
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from groot_trt_ros.apps.server.endpoints import Endpoints, too_large
+from groot_trt_ros.apps.server.endpoints import Endpoints, refusal, too_large
 from groot_trt_ros.chunk_maker import Result
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.heap import keep_freed_memory
@@ -28,6 +28,7 @@ from groot_trt_ros.runtime.batches import LANES, Batches, Job
 from groot_trt_ros.runtime.pipeline import Pipeline
 
 _FEW_PIXELS = 1 << 20  # So many are always decoded, for an error that names their size.
+_UPLOAD_SECONDS = 10  # A robot whose link is cut cannot hang up, and would keep its place.
 
 
 @dataclass(frozen=True)
@@ -102,16 +103,24 @@ class Replica:
         gc.freeze()  # A full collection of all that is loaded would stall every robot.
 
     async def __call__(self, request: Request) -> Response:
-        parts, size = [], 0
         try:
-            async for part in request.stream():
-                if (size := size + len(part)) <= self._most_bytes:
-                    parts.append(part)
+            message, size = await asyncio.wait_for(self._receive(request), _UPLOAD_SECONDS)
         except ClientDisconnect:  # A robot's deadline has passed.
             return Response()
+        except asyncio.TimeoutError:
+            fix = "Use a faster link, or JPEG"
+            return Response(refusal(f"The request took over {_UPLOAD_SECONDS} s to arrive. {fix}."))
         if size > self._most_bytes:
             return Response(too_large(size, self._most_bytes))
-        return Response(await self._endpoints.answering(b"".join(parts)))
+        return Response(await self._endpoints.answering(message))
+
+    async def _receive(self, request: Request) -> tuple[bytes, int]:
+        """Return as much of the message as is allowed, and its whole size."""
+        parts, size = [], 0
+        async for part in request.stream():
+            if (size := size + len(part)) <= self._most_bytes:
+                parts.append(part)
+        return b"".join(parts), size
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises. A GPU does not recover from an error."""
