@@ -11,7 +11,7 @@ import numpy as np
 
 from groot_trt_ros.checkpoint.embodiment import warn_of_constants
 from groot_trt_ros.checkpoint.processor_config import ModalityConfig
-from groot_trt_ros.chunk_maker import PolicyInfo
+from groot_trt_ros.chunk_maker import PolicyInfo, Result
 from groot_trt_ros.engines.digests import statistics_digest, value_digest
 from groot_trt_ros.errors import PolicyError, require, require_sockets
 from groot_trt_ros.options import TORCH_REMEDY, CallShape, PolicyOptions
@@ -92,7 +92,7 @@ class Policy:
         observation: Mapping[str, Any],
         options: Mapping[str, Any] | None = None,
         noise: np.ndarray | None = None,
-    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    ) -> Result:
         """Return absolute actions by key, float32 [B, steps, width], and `info`."""
         with self._in_use() as pipeline:
             return pipeline.predict(observation, options, noise)

@@ -69,6 +69,7 @@ class RememberingVision:
 
     def __init__(self, parts: Parts, shape: CallShape, see: Callable[[Tensor], Tensor]) -> None:
         offsets = parts.spec.embodiment.modalities.video.delta_indices
+        # One for each moment, as the GPU may still be reading the last one's staged frames.
         self._visions = [Vision(parts, shape, see, times=1) for _ in offsets]
         self._newest = int(np.argmax(offsets))
         self._room = min(max(offsets) - min(offsets), _MOST_REMEMBERED)

@@ -64,8 +64,10 @@ def test_products(rows, inputs, outputs, bias):
     )
     x = random(1, rows + 1, inputs)[:, 1:]
     assert_close(project(layer, Rows(x)), layer(x))
-    for name, activate in ACTIVATIONS.items():
-        assert_close(project_and_activate(layer, Rows(x), name, PLAIN).values, activate(layer(x)))
+    y = layer(x)
+    expected = {"gelu": F.gelu(y, approximate="tanh"), "relu": F.relu(y), "silu": F.silu(y)}
+    for name in ACTIVATIONS:
+        assert_close(project_and_activate(layer, Rows(x), name, PLAIN).values, expected[name])
     assert_close(project_in_parts(layer, Rows(x)).sum(0), layer(x))
 
 

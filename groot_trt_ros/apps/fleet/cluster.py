@@ -33,6 +33,11 @@ class Fleet:
     secret_key: Path | None
     certificate: Path | None
 
+    @property
+    def _has_haproxy(self) -> bool:
+        """Ray's proxy in Python takes milliseconds for each request, but only that one has TLS."""
+        return not self.ray_address and not self.certificate
+
     def import_ray(self, scratch: Path) -> None:
         """Call it first: Ray reads its settings when it is imported."""
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -41,7 +46,7 @@ class Fleet:
             # Ray's 20 attempts at a wrong address would take a quarter of an hour.
             os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")
         else:
-            os.environ.update(own_ray_settings(scratch, encrypts=bool(self.certificate)))
+            os.environ.update(own_ray_settings(scratch, self._has_haproxy))
         require("ray.serve", "A fleet needs the extra `fleet`: run `pip install 'ray[serve]'`.")
 
     def serve(self, options: "ReplicaOptions", scratch: Path) -> None:
@@ -116,13 +121,13 @@ class Fleet:
                 "--secret-key and --certificate, or shut Ray Serve down there."
             )
         # Unlike HAProxy, Ray's proxy in Python counts requests that arrive together as queued.
-        has_haproxy = not self.ray_address and not self.certificate
+        most_queued = 4 if self._has_haproxy else options.most_requests
         deployment = serve.deployment(
             Replica,
             num_replicas=replicas,
             ray_actor_options={"num_cpus": 0, "num_gpus": gpus and 1 / math.ceil(replicas / gpus)},
             max_ongoing_requests=options.most_requests,
-            max_queued_requests=4 if has_haproxy else options.most_requests,  # More get HTTP 503.
+            max_queued_requests=most_queued,  # Any more get HTTP 503 at once.
             max_constructor_retry_count=1,
             health_check_period_s=1,
             logging_config=logs,

@@ -18,7 +18,7 @@ LOOPBACK = "127.0.0.1"
 _chosen_ports: set[int] = set()  # They stay free until Ray starts, so one could be found twice.
 
 
-def own_ray_settings(scratch: Path, encrypts: bool) -> dict[str, str]:
+def own_ray_settings(scratch: Path, has_haproxy: bool) -> dict[str, str]:
     """The environment variables for it."""
     settings = {
         # Whoever reaches Ray's own ports can run any code, so they get loopback and a token.
@@ -28,8 +28,7 @@ def own_ray_settings(scratch: Path, encrypts: bool) -> dict[str, str]:
         "RAY_worker_niceness": "0",  # By default, a replica would yield to every other program.
         # A replica never blocks its event loop, so Ray needs no thread to shield it.
         "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
-        # Ray's proxy in Python takes milliseconds for each request, but only that one has TLS.
-        "RAY_SERVE_ENABLE_HA_PROXY": "0" if encrypts else "1",
+        "RAY_SERVE_ENABLE_HA_PROXY": "1" if has_haproxy else "0",
         "RAY_SERVE_HAPROXY_TUNE_BUFSIZE": str(1 << 18),
         "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(scratch),
     }
