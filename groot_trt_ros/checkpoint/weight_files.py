@@ -45,7 +45,7 @@ def open_safetensors(path: Path) -> Any:
 
 class WeightFiles:
     def __init__(self, spec: Spec) -> None:
-        self.paths = _find(spec.folder)
+        self.paths = find_weights(spec.folder)
         stored = [tensor for path in self.paths for tensor in _stored_in(path)]
         by_name = {tensor.name: tensor for tensor in stored}
         names = plain_names([tensor.name for tensor in stored], spec.folder)
@@ -58,13 +58,21 @@ class WeightFiles:
                 )
         shapes = {name: tensor.shape for name, tensor in self._tensors.items()}
         _check(shapes, tensor_shapes(spec), spec.folder)
-        warn_of_unread_weights(spec.folder, self.paths)
 
     def __call__(self, name: str) -> torch.Tensor:
         """Return a tensor as a view of its file. Its pages are freed when it is dropped."""
         tensor = self._tensors[name]
         with open_safetensors(tensor.path) as file:
             return file.get_tensor(tensor.name)
+
+
+def find_weights(folder: Path) -> list[Path]:
+    """Return the files, each of which is whole. It needs no config."""
+    paths = _find(folder)
+    for path in paths:
+        open_safetensors(path)
+    warn_of_unread_weights(folder, paths)
+    return paths
 
 
 def _stored_in(path: Path) -> list[_Stored]:

@@ -118,6 +118,19 @@ def test_another_embodiment(bundle_for, model_path):
         load(bundle_for("droid"), model_path, embodiment_tag="simpler_env_widowx")
 
 
+def test_a_model_of_another_size_is_not_blamed_for_the_bundles_backbone(bundle):
+    with pytest.raises(PolicyError, match="other weights") as refusal:
+        load(bundle, "demo:so101")
+    assert advice(refusal).model_path == "demo:so101"
+
+
+def test_weights_that_are_cut_short_are_not_taken_for_others(bundle, so100_copy):
+    weights = so100_copy / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4])
+    with pytest.raises(PolicyError, match="cut short"):
+        load(bundle, so100_copy)
+
+
 def test_another_backbone(bundle, tmp_path, edit):
     backbone = shutil.copytree(BACKBONE, tmp_path / "backbone")
     edit(backbone / "config.json", {"text_config/rope_theta": 10000})

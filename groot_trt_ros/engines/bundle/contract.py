@@ -7,7 +7,7 @@ from pathlib import Path
 from groot_trt_ros.checkpoint.files import read_json
 from groot_trt_ros.checkpoint.locate import locate_checkpoint
 from groot_trt_ros.checkpoint.spec import Spec, read_embodiment, read_spec
-from groot_trt_ros.checkpoint.weight_files import WeightFiles
+from groot_trt_ros.checkpoint.weight_files import find_weights
 from groot_trt_ros.engines.advice import image_size_flag, usable_modes
 from groot_trt_ros.engines.bundle.bundle import Bundle
 from groot_trt_ros.engines.digests import files_digest, find_damage, statistics_digest
@@ -87,23 +87,21 @@ def check_shape(bundle: Bundle, images: ImageTransform, shape: CallShape) -> Non
 
 def _checked_checkpoint(bundle: Bundle, built: Spec, model_path: str | Path, tag: object) -> Spec:
     manifest, folder = bundle.manifest, locate_checkpoint(model_path)
+    origin = manifest.origin
     with suppress(PolicyError):  # Another robot's checkpoint is refused below, by its own tag.
         tag = tag or read_embodiment(folder, manifest.embodiment_tag).tag
-    given = read_spec(folder, tag, built.backbone_folder).with_steps(
-        manifest.origin.denoising_steps
-    )
-    robot = given.embodiment
+    robot = read_embodiment(folder, tag)
     changes = {"model_path": model_path, "embodiment_tag": robot.tag}
     if robot.tag != manifest.embodiment_tag:
         difference = f"is for the embodiment {manifest.embodiment_tag}, not {robot.tag}"
         raise bundle.refusal(difference, **changes)
-    if files_digest(WeightFiles(given).paths) != manifest.weights_hash:
-        difference = (
-            f"was built from other weights ({manifest.origin.model_path}) than {given.folder} has"
-        )
+    if files_digest(find_weights(folder)) != manifest.weights_hash:
+        difference = f"was built from other weights ({origin.model_path}) than {folder} has"
         raise bundle.refusal(difference, **changes)
     if statistics_digest(robot) != manifest.statistics_hash:
-        raise bundle.refusal(f"was built with other statistics than {given.folder} has", **changes)
+        raise bundle.refusal(f"was built with other statistics than {folder} has", **changes)
+    # Only now, as another model need not fit the bundle's backbone.
+    given = read_spec(folder, tag, built.backbone_folder).with_steps(origin.denoising_steps)
 
     def settings(spec: Spec) -> dict[str, object]:
         modalities = {f"{name} modality": value for name, value in spec.embodiment.modalities}
