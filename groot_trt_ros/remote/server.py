@@ -24,7 +24,7 @@ class Server:
         self, address: str, token: str | None, timeout: float, certificate: str | Path | None
     ) -> None:
         self._open_link = link_maker(address, certificate)
-        self.address, self.timeout, self._token = address.strip(), timeout, token
+        self.address, self.timeout, self.token = address.strip(), timeout, token
         self.uses_npy = False  # as NVIDIA's release of April 2026 does
         self.sent_bytes = 0  # by the last request
         self._idle: list[Link] = []
@@ -42,6 +42,9 @@ class Server:
                 self.ask("ping")
                 return
             except PolicyError as error:
+                if isinstance(error.__cause__, TimeoutError) and self.address.startswith("http"):
+                    hint = "Without --fleet, a server's address starts with tcp."
+                    raise PolicyError(f"{error} {hint}") from error
                 if not isinstance(error.__cause__, AbsentError) or time.monotonic() > deadline:
                     raise
             time.sleep(_RETRY_EVERY)
@@ -49,7 +52,7 @@ class Server:
     def ask(self, endpoint: str, data: object = None, timeout: float | None = None) -> Any:
         timeout, exchange = timeout or self.timeout, Exchange(self.uses_npy)
         deadline = time.monotonic() + timeout
-        request = {"endpoint": endpoint, "data": data, "api_token": self._token}
+        request = {"endpoint": endpoint, "data": data, "api_token": self.token}
         try:
             message = exchange.write(request)
         except (TypeError, ValueError, OverflowError) as error:
@@ -124,7 +127,7 @@ class Server:
         if not isinstance(reply, dict) or "error" not in reply:
             return reply
         if (reason := str(reply["error"])).startswith("Unauthorized"):
-            problem = "refuses the token" if self._token else "needs a token"
+            problem = "refuses the token" if self.token else "needs a token"
             raise self.failure(
                 f"{problem} (Unauthorized). Put the server's in {TOKEN_VARIABLE}, or in the "
                 "node's server_token_file"

@@ -1,5 +1,6 @@
 """Where the token that opens a server comes from. No message ever quotes it."""
 
+import json
 import os
 from pathlib import Path
 
@@ -14,10 +15,11 @@ def read_token(file: str | Path | None = None) -> str | None:
     if not file:
         return os.environ.get(TOKEN_VARIABLE, "").strip() or None
     try:
-        token = user_path(file).read_bytes().decode("utf-8-sig").strip()
+        content = user_path(file).read_bytes()
+        token = content.decode(json.detect_encoding(content)).strip()
     except (OSError, ValueError) as error:
         # The token itself may have been given in place of the path.
-        cause = getattr(error, "strerror", "it is not UTF-8 text")
+        cause = getattr(error, "strerror", "it is not text")
         raise PolicyError(f"Cannot read the token's file: {cause}. Check its path.") from None
     if not token or "\n" in token:
         raise PolicyError(f"{file} must hold the token, as its only line.")

@@ -365,6 +365,8 @@ class Driver:
         status, cause = self._loop.state
         if status != "held" and cause:
             yield f"{status}: {cause}"
+        elif status == "held" and (fault := self.inference.fault) and fault not in cause:
+            yield f"The hold cannot end yet. {fault}."
         yield from (*self.inference.warnings, *self._unit_warnings.values())
         yield self._inputs.rivals(self._clock()[0])
         yield from self._recorder.warnings() if self._recorder else ()

@@ -101,10 +101,7 @@ class Inference:
         """Return the actions, or None if the frames called for a warm-up and grew old in it."""
         sizes = frame_sizes(observation["video"])
         if self._is_prepared and sizes == self._sizes:
-            actions, info = self._policy.get_action(observation, options, self._noise)
-            if "network_ms" in info:
-                self.timing = {f"{n} (ms)": f"{info[f'{n}_ms']:.1f}" for n in _PARTS_OF_LATENCY}
-            return actions
+            return self._act(observation, options)
 
         changed = {key: sizes[key] for key, size in self._sizes.items() if size != sizes[key]}
         for key, size in changed.items():
@@ -123,6 +120,19 @@ class Inference:
 
     def close(self) -> None:
         (self._link or self._policy).close()
+
+    def _act(
+        self, observation: Mapping[str, Any], options: Mapping[str, Any] | None
+    ) -> dict[str, np.ndarray]:
+        try:
+            actions, info = self._policy.get_action(observation, options, self._noise)
+        except PolicyError as error:
+            if self._link:
+                self._link.note_failure(error)
+            raise
+        if "network_ms" in info:
+            self.timing = {f"{n} (ms)": f"{info[f'{n}_ms']:.1f}" for n in _PARTS_OF_LATENCY}
+        return actions
 
     def _prepare(self, sizes: dict[str, Size]) -> None:
         # Engines bring their own room for instructions.

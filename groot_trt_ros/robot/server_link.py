@@ -38,22 +38,32 @@ class ServerLink:
             self.policy.server.timeout = self.deadline
         threading.Thread(target=self._watch, name="server", daemon=True).start()
 
+    def note_failure(self, error: PolicyError) -> None:
+        """A request that got no answer is a fault, even if its chunk was no longer wanted."""
+        if isinstance(error.__cause__, TimeoutError):
+            self.fault = str(error).rstrip(".")
+
     def close(self) -> None:
         self._is_closed.set()
         self.policy.close()
 
     def _watch(self) -> None:
-        server = self.policy.server
         while not self._is_closed.wait(self._pause()):
-            if self.fault or server.silence() >= _LONGEST_SILENCE:
-                try:
-                    self.policy.check(is_recovering=bool(self.fault))
-                except PolicyError as error:
-                    self.fault = str(error).rstrip(".")
-                    continue
-                if self.fault:
-                    _log.info("The server %s answers again.", server.address)
-                self.fault = None
+            if self.fault or self.policy.server.silence() >= _LONGEST_SILENCE:
+                self._ask_after(is_recovering=bool(self.fault))
+
+    def _ask_after(self, is_recovering: bool) -> None:
+        server = self.policy.server
+        try:
+            if is_recovering:  # It may have come back with another token.
+                server.token = read_token(self._settings.server_token_file)
+            self.policy.check(is_recovering)
+        except PolicyError as error:
+            self.fault = str(error).rstrip(".")
+            return
+        if is_recovering:
+            _log.info("The server %s answers again.", server.address)
+            self.fault = None
 
     def _pause(self) -> float:
         return _RETRY_EVERY if self.fault else _LONGEST_SILENCE - self.policy.server.silence()

@@ -102,6 +102,26 @@ def test_a_late_reply_is_never_taken_for_the_next(relay):
         CASE.assert_matches(policy)
 
 
+def test_a_reply_that_is_read_after_its_deadline_is_not_used(address, monkeypatch):
+    with Policy.connect(address) as policy:
+        [link], policy.server.timeout = policy.server._idle, 0.05
+
+        def slowly(request, seconds, exchange=link.exchange):
+            time.sleep(seconds)  # as if this thread had not got a core in time
+            return exchange(request, 30)
+
+        monkeypatch.setattr(link, "exchange", slowly)
+        with pytest.raises(PolicyError, match="not answered within"):
+            CASE.run(policy)
+
+
+def test_the_networks_time_leaves_out_the_inference(address):
+    with Policy.connect(address) as policy:
+        started = time.perf_counter()
+        _, info = CASE.run(policy)
+        assert info["network_ms"] + info["inference_ms"] <= 1000 * (time.perf_counter() - started)
+
+
 def test_a_look_up_that_hangs_ends_at_the_deadline(monkeypatch):
     answered = threading.Event()
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: answered.wait(30) and [])
@@ -220,7 +240,10 @@ def test_the_token(local, monkeypatch):
             CASE.assert_matches(policy)
 
 
-@pytest.mark.parametrize("content", [b"s3cret", b"s3cret\n", b"\xef\xbb\xbfs3cret \r\n\r\n"])
+@pytest.mark.parametrize(
+    "content",
+    [b"s3cret", b"s3cret\n", b"\xef\xbb\xbfs3cret \r\n\r\n", "s3cret\r\n".encode("utf-16")],
+)
 def test_a_tokens_file_as_editors_save_it(tmp_path, content):
     (tmp_path / "token").write_bytes(content)
     assert read_token(tmp_path / "token") == "s3cret"
@@ -254,6 +277,11 @@ def test_a_bad_address(address):
     with pytest.raises(PolicyError, match="tcp://host:port") as refusal:
         Policy.connect(address)
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_fleets_address_for_a_plain_server(address):
+    with pytest.raises(PolicyError, match="starts with tcp"):
+        Policy.connect(address.replace("tcp", "http"), timeout=0.2)
 
 
 def test_a_server_that_has_gone(relay):

@@ -83,6 +83,14 @@ def test_the_node_cross_fades_and_says_so(address):
     assert found == [("single_arm", 5, "single_arm"), ("gripper", 1, None)]
 
 
+def test_a_server_that_now_has_other_keys_is_refused(address):
+    with Policy.connect(address) as policy:
+        policy.check(is_recovering=True)
+        policy._modalities = Case("libero").load().describe().embodiment.modalities
+        with pytest.raises(PolicyError, match="other keys"):
+            policy.check(is_recovering=True)
+
+
 POSE = {"joints": None, "type": "pose", "topic": "tool", "frame_id": "base"}
 
 

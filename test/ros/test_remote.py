@@ -87,7 +87,7 @@ def test_a_frozen_server_holds_the_robot(rig, server):
     server.process.send_signal(signal.SIGSTOP)
     try:
         rig.until_status("held")
-        assert "has not answered within 1.95 s" in rig.log
+        rig.until(lambda: "has not answered within 1.95 s" in rig.log)
         rig.until(lambda: "not answered" in resume(rig).message)
     finally:
         server.process.send_signal(signal.SIGCONT)
@@ -106,7 +106,8 @@ def test_a_server_that_comes_back_must_have_the_same_weights(rig, server, so100_
     server.process.kill()
     rig.until_status("held")
     server.start(so100_copy)
-    rig.until(lambda: "other weights" in resume(rig).message)
+    rig.until(lambda: "other weights" in rig.log)
+    assert "other weights" in resume(rig).message
     assert rig.transition("deactivate") and rig.transition("cleanup")
     rig.start()
     rig.until_status("running")

@@ -2,7 +2,6 @@
 
 import http.server
 import os
-import random
 import socket
 import subprocess
 import sys
@@ -24,8 +23,9 @@ def answering(answer, secret_key=None):
     stop = threading.Event()
 
     def serve(server):
+        server.rcvtimeo = 20
         while not stop.is_set():
-            if server.poll(20):
+            with suppress(zmq.Again):
                 server.send(answer(server.recv()))
 
     with listening("127.0.0.1", 0, 1 << 27, secret_key) as server:
@@ -163,9 +163,3 @@ class Relay:
         for connection in connections:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-
-
-def jitter(mean, seed=0):
-    """A delay for each direction, of which the two add up to 0 to twice this, evenly."""
-    generator = random.Random(seed)
-    return lambda: generator.uniform(0, mean)

@@ -33,8 +33,8 @@ def check_link(link: ServerLink, wiring: Wiring) -> Iterator[Finding]:
     share = f", of which {np.median(inference_ms):.0f} are inference," if inference_ms else ""
     text = (
         f"A call of {policy.server.sent_bytes / 1e3:.0f} kB takes {1000 * np.median(seconds):.0f} "
-        f"ms{share} and at worst {1000 * max(seconds):.0f} of {_CALLS}. A chunk lasts "
-        f"{1000 * wiring.chunk_seconds:.0f}"
+        f"ms{share} and the slowest of {_CALLS} took {1000 * max(seconds):.0f} ms. A chunk lasts "
+        f"{1000 * wiring.chunk_seconds:.0f} ms"
     )
     fix = "Use a cable, server_jpeg_quality or a faster GPU."
     if settings.outputs and max(seconds) > link.deadline:
