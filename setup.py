@@ -10,7 +10,7 @@ DATASETS = ["av", "mcap>=1.6", "pyarrow<26", "rosbags>=0.11"]
 COLLISIONS = ["pin>=4"]  # Pinocchio, which brings Coal
 SIM = ["av", "mujoco>=3.2"]
 SERVER = ["msgpack", "pyzmq"]
-FLEET = [*SERVER, "ray[serve]==2.61.*"]  # apps/fleet/own_ray.py depends on its insides.
+FLEET = [*SERVER, "psutil", "ray[serve]==2.61.*"]  # fleet/own_ray.py depends on Ray's insides.
 DEMO_FILES = ["*.xml", "*.yaml", "checkpoint/*.*", "checkpoint/backbone/*"]
 
 setup(
@@ -69,7 +69,6 @@ setup(
             "hypothesis",
             "import-linter",
             "mypy",
-            "psutil",
             "pytest>=7",
             "pytest-xdist",
             "ruff",

@@ -47,7 +47,8 @@ def main(video: Path, /) -> None:
         for quality in QUALITIES:
             packed = as_jpeg(sent, quality)
             size = np.mean([len(file) for file in packed["jpeg"][0]]) / 1e3
-            pixels = rms(seen, np.array([images(frame) for frame in read_frames(packed)[0]]))
+            [unpacked] = read_frames(packed, len(frames))
+            pixels = rms(seen, np.array([images(frame) for frame in unpacked]))
             actions = rms(exact, toy_actions(policy, quality))
             print(f"| {quality} | {size:.0f} | {pixels:.1f} | {actions:.4f} |")
         print(f"Two noise seeds differ by {rms(exact, toy_actions(policy, None, 1)):.4f} rad.")

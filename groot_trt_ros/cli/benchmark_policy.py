@@ -14,6 +14,7 @@ from groot_trt_ros.cli.running import as_command, require_ros, save_figures
 from groot_trt_ros.errors import PolicyError, require_sockets
 from groot_trt_ros.options import MAX_BATCH, check_count
 from groot_trt_ros.robot.parameters import Settings
+from groot_trt_ros.signals import interrupt_on_stop
 
 
 @dataclass
@@ -67,6 +68,7 @@ def main() -> None:
     with as_command(), TemporaryDirectory() as scratch:
         settings = flags.settings(demo_notice=not flags.synthetic)
         _check(flags, settings)
+        interrupt_on_stop()  # A server or a node must end with this.
         from groot_trt_ros.apps.benchmark.run import Benchmark
 
         synthetic_cameras = (flags.cameras or 2) if flags.synthetic else None

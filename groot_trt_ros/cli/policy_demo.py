@@ -1,6 +1,5 @@
 """The real node drives a simulated arm: to the ball that it is told to, or with the named cube."""
 
-import signal
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.options import SO101_PARAMETERS, engine_stages, user_path
 from groot_trt_ros.robot.parameter_file import read_parameters
 from groot_trt_ros.robot.parameters import POLICY_NAMES
+from groot_trt_ros.signals import interrupt_on_stop
 
 _LATENCY = 0.05
 
@@ -112,7 +112,7 @@ def main() -> None:
     with as_command(), TemporaryDirectory() as scratch:
         _check(flags)
         require_ros()
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # The node must end with this.
+        interrupt_on_stop()  # The node must end with this.
         # Before OpenGL is loaded: a build imports Triton, whose LLVM would crash beside Mesa's.
         policy = _prepare_policy(flags, scratch)
         how = f"with the server {flags.server}" if flags.server else f"in the mode {policy['mode']}"

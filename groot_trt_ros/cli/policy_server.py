@@ -148,6 +148,7 @@ def _serve_one_at_a_time(flags: ServerFlags, settings: Settings, token: bytes | 
 
 def _serve_fleet(flags: ServerFlags, settings: Settings, token: bytes | None) -> None:
     from groot_trt_ros.apps.fleet.cluster import Fleet
+    from groot_trt_ros.apps.fleet.own_ray import SHORT_TMP
 
     if ":" in settings.device:
         raise PolicyError("Ray gives each replica its GPU. Choose them by CUDA_VISIBLE_DEVICES.")
@@ -167,7 +168,7 @@ def _serve_fleet(flags: ServerFlags, settings: Settings, token: bytes | None) ->
         for name in ("model_path", "backbone_path", "engine_dir")
         if (path := getattr(settings, name))
     }
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory(dir=SHORT_TMP) as scratch:
         fleet.import_ray(Path(scratch))
         from groot_trt_ros.apps.fleet.replica import ReplicaOptions
 

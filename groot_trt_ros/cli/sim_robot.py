@@ -1,6 +1,5 @@
 """A MuJoCo model as a ROS robot: by itself, or with --latency in step with a node of its own."""
 
-import signal
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from groot_trt_ros.demo.sim.libraries import require_mujoco
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.options import user_path
 from groot_trt_ros.robot.parameters import POLICY_NAMES
+from groot_trt_ros.signals import interrupt_on_stop
 
 if TYPE_CHECKING:
     from groot_trt_ros.demo.sim.scene import Scene
@@ -116,8 +116,7 @@ def main() -> None:
         require_ros()
         from rclpy.exceptions import InvalidTopicNameException
 
-        for number in (signal.SIGINT, signal.SIGTERM):  # A background job ignores the first.
-            signal.signal(number, signal.default_int_handler)
+        interrupt_on_stop()
         try:
             if flags.latency is None:
                 _run_alone(scene, flags)

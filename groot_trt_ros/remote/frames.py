@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from groot_trt_ros.errors import PolicyError
+from groot_trt_ros.options import MAX_BATCH
 from groot_trt_ros.processing.images import ImageTransform
 from groot_trt_ros.processing.observation import frame_size
 
@@ -29,11 +30,13 @@ def as_jpeg(frames: np.ndarray, quality: int) -> dict[str, Any]:
     return {"jpeg": [[encode(frame) for frame in sample] for sample in frames]}
 
 
-def read_frames(content: Any, most_pixels: int = MOST_PIXELS) -> Any:
+def read_frames(content: Any, most_files: int = MAX_BATCH, most_pixels: int = MOST_PIXELS) -> Any:
     """Undo `as_jpeg`. Anything else is left for the policy to judge."""
     if not isinstance(content, dict) or "jpeg" not in content:
         return content
     try:
+        if sum(map(len, content["jpeg"])) > most_files:  # Even a tiny one takes time to open.
+            raise ValueError(f"there are over {most_files}")
         samples = [
             [Image.open(io.BytesIO(file), formats=["JPEG"]) for file in files]
             for files in content["jpeg"]

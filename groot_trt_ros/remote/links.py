@@ -199,7 +199,7 @@ class _Http:
         if response.status == http.HTTPStatus.OK:
             return reply
         if response.status == http.HTTPStatus.SERVICE_UNAVAILABLE:
-            raise LinkError("is overloaded. Give it more GPUs, or fewer robots")
+            raise LinkError("is overloaded, or is replacing a replica. If it lasts, add a GPU")
         if response.status == http.HTTPStatus.NOT_FOUND:
             raise AbsentError("no policy is served there yet (HTTP 404)")
         kind = ReplicaError if response.status >= 500 else LinkError

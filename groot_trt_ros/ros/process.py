@@ -21,8 +21,7 @@ from groot_trt_ros.robot.parameter_file import check_section_names, text_for_ros
 from groot_trt_ros.robot.parameters import SINGLES
 from groot_trt_ros.ros.node import PolicyNode
 from groot_trt_ros.ros.worker import THREAD_NAME, Worker
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from groot_trt_ros.signals import stop_signals
 
 
 def run_node(arguments: list[str], worker_class: type[Worker] = Worker) -> None:
@@ -38,9 +37,8 @@ def run_node(arguments: list[str], worker_class: type[Worker] = Worker) -> None:
         if first and node.loading:  # It can take minutes, and nothing moves yet.
             raise KeyboardInterrupt
 
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, stop)
+    for number in stop_signals():
+        signal.signal(number, stop)
     executor = SingleThreadedExecutor()
     executor.add_node(node)
     try:
@@ -52,7 +50,7 @@ def run_node(arguments: list[str], worker_class: type[Worker] = Worker) -> None:
     except KeyboardInterrupt:
         pass
     finally:
-        for number in _STOP_SIGNALS:  # Python drops handlers as it exits. A repeat would kill it.
+        for number in stop_signals():  # Python drops handlers as it exits. A repeat would kill it.
             signal.signal(number, signal.SIG_IGN)
         node.close()
         node.destroy_node()

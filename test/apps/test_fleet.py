@@ -32,7 +32,8 @@ def fleet(tmp_path_factory):
     pytest.importorskip("ray.serve")
     flags = ["--fleet", "--replicas", 2, "--max-batch", 2, "--image-size", "640x480"]
     folder = tmp_path_factory.mktemp("fleet")
-    with ServerProcess(folder, *flags, GROOT_API_TOKEN=TOKEN).start(CASE.checkpoint) as server:
+    environment = {"GROOT_API_TOKEN": TOKEN, "TMPDIR": str(folder)}  # too long for a socket
+    with ServerProcess(folder, *flags, **environment).start(CASE.checkpoint) as server:
         server.connect = lambda: Policy.connect(server.address, TOKEN, 60)
         yield server
         family = processes(server)
@@ -86,6 +87,7 @@ def test_it_is_closed(fleet):
         for connection in process.net_connections():
             host = ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
             assert host.is_loopback, (process.cmdline(), connection)
+    assert "0.0.0.0" not in fleet.log
     [gcs] = (process for process in processes(fleet) if process.name() == "gcs_server")
     logs = Path(re.search(r"--log_dir=(\S+)", " ".join(gcs.cmdline()))[1])
     assert not any(TOKEN.encode() in file.read_bytes() for file in logs.rglob("*.log"))
@@ -195,6 +197,22 @@ def test_https(tmp_path):
             assert_unfinished_requests_give_way(server, policy, 24, wrap)
         with pytest.raises(PolicyError, match="TLS handshake"):
             Policy.connect(server.address)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["terminal", "raylet", "gcs_server"])
+def test_a_fleet_that_loses_its_ray_ends_and_leaves_nothing(tmp_path, victim):
+    with ServerProcess(tmp_path, "--fleet", "--max-batch", 1).start(CASE.checkpoint) as server:
+        family = processes(server)
+        if victim == "terminal":
+            for process in [server.process, *psutil.Process(server.process.pid).children()]:
+                process.send_signal(signal.SIGHUP)
+        else:
+            next(process for process in family if process.name() == victim).kill()
+        assert server.process.wait(50) == (130 if victim == "terminal" else 1)
+        assert victim == "terminal" or "daemons has died" in server.log
+    socket.create_server(("127.0.0.1", urlsplit(server.address).port)).close()
+    assert not psutil.wait_procs(family, timeout=30)[1] or all(map(is_dead, family))
 
 
 @pytest.mark.slow

@@ -75,6 +75,8 @@ def test_a_fleet_is_not_replaced_and_leaves_room_for_the_next(cluster, joining):
         with pytest.raises(AssertionError, match="has a fleet already"), joining(cluster) as second:
             second.start("demo")
         assert_serves(first)
+        first.process.terminate()  # A second follows, in the middle of the clean-up.
+        time.sleep(0.01)
     with joining(cluster).start(CASE.checkpoint) as on_another_port:
         assert_serves(on_another_port)
 

@@ -80,6 +80,11 @@ def test_bad_jpeg_is_refused(files):
         read_frames({"jpeg": files})
 
 
+def test_a_flood_of_tiny_jpeg_files_is_refused_unopened():
+    with pytest.raises(PolicyError, match="there are over 64"):
+        read_frames({"jpeg": [[b"no picture"] * 13] * 5})
+
+
 def test_mistakes_are_named_as_on_board(address):
     with Policy.connect(address) as policy:
         with pytest.raises(PolicyError, match="lacks single_arm"):

@@ -3,17 +3,23 @@
 import logging
 import math
 import os
-import signal
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from groot_trt_ros.apps.fleet.own_ray import LOOPBACK, free_port, own_ray_settings, start_own_ray
+from groot_trt_ros.apps.fleet.own_ray import (
+    LOOPBACK,
+    end_own_ray,
+    free_port,
+    own_ray_settings,
+    start_own_ray,
+    wait_while_ray_lives,
+)
 from groot_trt_ros.errors import PolicyError, require
 from groot_trt_ros.remote.tokens import TOKEN_VARIABLE
+from groot_trt_ros.signals import interrupt_on_stop
 
 if TYPE_CHECKING:
     from groot_trt_ros.apps.fleet.replica import ReplicaOptions
@@ -53,24 +59,21 @@ class Fleet:
         port = self.port if self.ray_address and self.port else free_port(self.host, self.port)
         with self._joined_ray() if self.ray_address else self._own_ray(scratch):
             # Ray's own handler would end this process and leave the replicas of a cluster running.
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            interrupt_on_stop()
             self._deploy(options, port)
             host = f"[{self.host}]" if ":" in self.host else self.host
             _log.info("Listening on http%s://%s:%d", "s" * bool(self.certificate), host, port)
-            while True:
-                time.sleep(60)
+            wait_while_ray_lives()
 
     @contextmanager
     def _own_ray(self, scratch: Path) -> Iterator[None]:
-        import ray
-
         port = free_port(LOOPBACK, self.metrics_port)
         start_own_ray(scratch, port)
         _log.info("Prometheus metrics are at http://%s:%d/metrics", LOOPBACK, port)
         try:
             yield
         finally:
-            ray.shutdown()
+            end_own_ray()
 
     @contextmanager
     def _joined_ray(self) -> Iterator[None]:
@@ -111,14 +114,14 @@ class Fleet:
             serve.start(http_options=http, logging_config=logs)
         except RuntimeError as error:
             last_line = str(error).strip().rpartition("\n")[2]
-            fix = "Check --host and --port."
+            fix = "Check --host, --port and Ray's logs."
             raise PolicyError(f"Ray Serve cannot start: {last_line} {fix}") from error
         # A cluster that serves already ignores these options, even those that encrypt.
         running = _running_http()
         if (found := {name: running[name] for name in http}) != http:
             raise PolicyError(
                 f"This cluster's Ray Serve is running with {found}. Give the same --host, --port, "
-                "--secret-key and --certificate, or shut Ray Serve down there."
+                "--secret-key and --certificate, or call ray.serve.shutdown() there."
             )
         # Unlike HAProxy, Ray's proxy in Python counts requests that arrive together as queued.
         most_queued = 4 if self._has_haproxy else options.most_requests

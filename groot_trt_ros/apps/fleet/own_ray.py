@@ -1,11 +1,14 @@
 """A Ray for one machine, which is closed to all others and costs a request little time."""
 
+import ctypes
 import importlib
 import logging
 import os
 import secrets
 import site
 import socket
+import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,8 @@ from unittest.mock import patch
 from groot_trt_ros.errors import PolicyError
 
 LOOPBACK = "127.0.0.1"
+SHORT_TMP = "/tmp"  # In a longer TMPDIR, the paths of Ray's sockets would exceed Linux's limit.
+_PR_SET_CHILD_SUBREAPER = 36
 
 _chosen_ports: set[int] = set()  # They stay free until Ray starts, so one could be found twice.
 
@@ -25,6 +30,7 @@ def own_ray_settings(scratch: Path, has_haproxy: bool) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_TMPDIR": os.environ.get("RAY_TMPDIR", SHORT_TMP),
         "RAY_worker_niceness": "0",  # By default, a replica would yield to every other program.
         # A replica never blocks its event loop, so Ray needs no thread to shield it.
         "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
@@ -44,6 +50,8 @@ def own_ray_settings(scratch: Path, has_haproxy: bool) -> dict[str, str]:
 def start_own_ray(scratch: Path, metrics_port: int) -> None:
     import ray
 
+    # Adopt the children of a daemon that dies, for `end_own_ray`. HAProxy would keep the port.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # Without this file in its home, Ray asks the clouds' metadata addresses where it runs, even
     # when it reports nothing.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
@@ -63,6 +71,26 @@ def start_own_ray(scratch: Path, metrics_port: int) -> None:
         )
 
 
+def wait_while_ray_lives() -> None:
+    """Raise if a daemon of this process's Ray dies, so that a supervisor can start it anew."""
+    import psutil
+
+    daemons = [p for p in psutil.Process().children() if p.name() in ("gcs_server", "raylet")]
+    while not psutil.wait_procs(daemons, timeout=0)[0]:
+        time.sleep(1)
+    raise PolicyError("One of Ray's daemons has died, perhaps for lack of memory. Start again.")
+
+
+def end_own_ray() -> None:
+    import psutil
+    import ray
+
+    ray.shutdown()
+    for orphan in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            orphan.kill()
+
+
 def keep_to_loopback() -> None:
     """Run in each worker. Ray Serve has no settings for the addresses of these three ports."""
     replica: Any = importlib.import_module("ray.serve._private.replica")
@@ -73,6 +101,8 @@ def keep_to_loopback() -> None:
         app, options.model_copy(update={"host": LOOPBACK}), **more
     )
     proxy.start_metrics_wsgi_server = partial(proxy.start_metrics_wsgi_server, addr=LOOPBACK)
+    # Ray would advise every interface, for the sake of a cluster's other machines.
+    logging.getLogger("ray.serve").addFilter(lambda record: "Set host to" not in str(record.msg))
 
 
 def free_port(host: str, port: int) -> int:

@@ -162,8 +162,8 @@ class Endpoints:
         observation, options, noise = self._fields(data, "observation", "options", "noise")
         video = pick("The observation", observation, ["video"])["video"]
         cameras = pick("observation['video']", video, self._modalities["video"].modality_keys)
-        most = self._most_pixels()
-        observation["video"] = {key: read_frames(frames, most) for key, frames in cameras.items()}
+        most = MAX_BATCH * len(self._modalities["video"].delta_indices), self._most_pixels()
+        observation["video"] = {key: read_frames(frames, *most) for key, frames in cameras.items()}
         actions, info = await self._act(observation, options, noise)
         return actions, info | {"inference_ms": 1000 * (time.perf_counter() - started)}
 

@@ -9,8 +9,7 @@ import tty
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-# Ctrl-Z is among them: nobody would watch a robot whose supervisor is suspended.
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
+from groot_trt_ros.signals import stop_signals
 
 
 class Terminal:
@@ -47,9 +46,9 @@ class Terminal:
             if self.has_keys:
                 undo.callback(restore, termios.tcgetattr(sys.stdin))
                 tty.setcbreak(sys.stdin)
-            for number in _STOP_SIGNALS:
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                    undo.callback(signal.signal, number, signal.signal(number, stop))
+            # Ctrl-Z is among them: nobody would watch a robot whose supervisor is suspended.
+            for number in (*stop_signals(), signal.SIGQUIT, signal.SIGTSTP):
+                undo.callback(signal.signal, number, signal.signal(number, stop))
             yield
 
 
