@@ -80,7 +80,7 @@ def read_numbers(name: str, content: object, shape: tuple[int | None, ...]) -> n
             f"{name} must be float32 [{wanted}] (batch, time, width), "
             f"not {values.dtype} {list(values.shape)}."
         )
-    if not (np.abs(values) <= _LARGEST).all():
+    if np.count_nonzero(np.abs(values) <= _LARGEST) < values.size:  # `all` takes longer.
         raise PolicyError(f"{name} holds NaN or infinity. Check where its values come from.")
     return values.astype(np.float32)
 

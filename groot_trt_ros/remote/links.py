@@ -131,7 +131,7 @@ class _ZeroMq:
         raise TimeoutError
 
     def is_open(self) -> bool:
-        while int(self._events.get(zmq.EVENTS)) & zmq.POLLIN:
+        while self._poller.poll(0):  # Between exchanges, only events can arrive.
             self._is_greeted = not recv_monitor_message(self._events)["event"] & self._LOSSES
             self._is_lost |= not self._is_greeted
         return not self._is_lost

@@ -9,8 +9,9 @@ import numpy as np
 
 from groot_trt_ros.checkpoint.files import validate
 from groot_trt_ros.chunk_maker import PolicyInfo, Result
+from groot_trt_ros.heap import keep_freed_memory
 from groot_trt_ros.options import CallShape
-from groot_trt_ros.processing.observation import read_observation
+from groot_trt_ros.processing.observation import pick, read_view
 from groot_trt_ros.remote.client import PREPARING, RemotePolicy
 from groot_trt_ros.remote.description import PROTOCOL, Description
 from groot_trt_ros.remote.frames import as_jpeg, shrink_frames
@@ -30,6 +31,8 @@ class OwnPolicy(RemotePolicy):
         self._info, self._jpeg_quality = replace(description.info, shape=None), jpeg_quality
         assert self._info.images
         self._images = self._info.images
+        self._state_keys = [part.key for part in self._info.embodiment.state]
+        keep_freed_memory()
 
     def get_action(
         self,
@@ -38,16 +41,17 @@ class OwnPolicy(RemotePolicy):
         noise: np.ndarray | None = None,
     ) -> Result:
         robot = self._info.embodiment
-        given = read_observation(robot, observation)
+        video, instructions = read_view(robot, observation)
         content = {
-            "video": {key: self._packed(frames) for key, frames in given.video.items()},
-            "state": given.state,
-            "language": {robot.language_key: [[text] for text in given.instructions]},
+            "video": {key: self._packed(frames) for key, frames in video.items()},
+            # The server checks its values, while the GPU works on the frames.
+            "state": pick("observation['state']", observation["state"], self._state_keys),
+            "language": {robot.language_key: [[text] for text in instructions]},
         }
         started = time.perf_counter()
         reply = self._ask("infer", observation=content, options=options, noise=noise)
         elapsed = 1000 * (time.perf_counter() - started)
-        actions, info = self._read_result(reply, len(given.instructions), robot)
+        actions, info = self._read_result(reply, len(instructions), robot)
         return actions, info | {"network_ms": elapsed - info["inference_ms"]}
 
     def check(self, is_recovering: bool) -> None:

@@ -55,7 +55,7 @@ class Server:
         request = {"endpoint": endpoint, "data": data, "api_token": self.token}
         try:
             message = exchange.write(request)
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise PolicyError(f"Only arrays, numbers and text can be sent: {error}") from error
         self.sent_bytes = len(message)
         try:

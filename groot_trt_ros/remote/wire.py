@@ -35,7 +35,8 @@ class Exchange:
 
     def __init__(self, uses_npy: bool = False) -> None:
         self._uses_npy, self._items = uses_npy, 0
-        self._received, self._to_attach = memoryview(b""), list[memoryview]()
+        self._received = memoryview(b"")
+        self._to_attach: list[memoryview] = []
 
     def read(self, message: bytes | memoryview) -> object:
         if message[:1] == _HAS_ATTACHMENTS:

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 import zmq.auth
 from golden_cases import BACKBONE, NAMES, Case, with_prefix
 from served import Relay, answering, over_http, serving
@@ -85,10 +86,22 @@ def test_a_flood_of_tiny_jpeg_files_is_refused_unopened():
         read_frames({"jpeg": [[b"no picture"] * 13] * 5})
 
 
+@pytest.mark.parametrize("convert", [np.ndarray.tolist, np.float64, torch.from_numpy])
+def test_a_state_is_taken_in_the_same_forms_as_on_board(local, address, convert):
+    state = {key: convert(rows) for key, rows in CASE.observation["state"].items()}
+    request = CASE.observation | {"state": state | {"unused": object()}}, None, CASE.noise
+    with Policy.connect(address) as policy:
+        found, expected = (each.get_action(*request)[0]["single_arm"] for each in (policy, local))
+    assert np.array_equal(found, expected)
+
+
 def test_mistakes_are_named_as_on_board(address):
     with Policy.connect(address) as policy:
         with pytest.raises(PolicyError, match="lacks single_arm"):
             policy.get_action(CASE.observation | {"state": {}})
+        state = {key: rows * np.nan for key, rows in CASE.observation["state"].items()}
+        with pytest.raises(PolicyError, match="single_arm.* holds NaN"):
+            policy.get_action(CASE.observation | {"state": state})
         with pytest.raises(PolicyError, match="rtc_overlap_step"):
             policy.get_action(CASE.observation, {"rtc_overlap_step": 2})
         with pytest.raises(PolicyError, match="Only arrays, numbers and text"):

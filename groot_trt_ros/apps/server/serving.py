@@ -54,9 +54,9 @@ def serve(socket: zmq.Socket, endpoints: Endpoints, most_bytes: int) -> None:
     keep_freed_memory()
     _log.info("Listening on %s", socket.getsockopt_string(zmq.LAST_ENDPOINT))
     while not endpoints.is_killed:
-        message, *more = socket.recv_multipart(copy=False)
-        if more:
-            reply = refusal(f"A request is one ZeroMQ frame, not {1 + len(more)}.")
+        if (message := socket.recv(copy=False)).more:
+            count = 1 + len(socket.recv_multipart(copy=False))
+            reply = refusal(f"A request is one ZeroMQ frame, not {count}.")
         elif len(message) > most_bytes:
             reply = too_large(len(message), most_bytes)
         else:
