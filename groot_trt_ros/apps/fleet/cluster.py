@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from groot_trt_ros.apps.fleet.own_ray import (
-    LOOPBACK,
-    end_own_ray,
     free_port,
+    own_ray,
     own_ray_settings,
-    start_own_ray,
     wait_while_ray_lives,
 )
 from groot_trt_ros.errors import PolicyError, require
@@ -57,23 +55,13 @@ class Fleet:
 
     def serve(self, options: "ReplicaOptions", scratch: Path) -> None:
         port = self.port if self.ray_address and self.port else free_port(self.host, self.port)
-        with self._joined_ray() if self.ray_address else self._own_ray(scratch):
+        with self._joined_ray() if self.ray_address else own_ray(scratch, self.metrics_port):
             # Ray's own handler would end this process and leave the replicas of a cluster running.
             interrupt_on_stop()
             self._deploy(options, port)
             host = f"[{self.host}]" if ":" in self.host else self.host
             _log.info("Listening on http%s://%s:%d", "s" * bool(self.certificate), host, port)
             wait_while_ray_lives()
-
-    @contextmanager
-    def _own_ray(self, scratch: Path) -> Iterator[None]:
-        port = free_port(LOOPBACK, self.metrics_port)
-        start_own_ray(scratch, port)
-        _log.info("Prometheus metrics are at http://%s:%d/metrics", LOOPBACK, port)
-        try:
-            yield
-        finally:
-            end_own_ray()
 
     @contextmanager
     def _joined_ray(self) -> Iterator[None]:

@@ -8,13 +8,16 @@ import secrets
 import site
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from groot_trt_ros.errors import PolicyError
+
+_log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 SHORT_TMP = "/tmp"  # In a longer TMPDIR, the paths of Ray's sockets would exceed Linux's limit.
@@ -47,11 +50,30 @@ def own_ray_settings(scratch: Path, has_haproxy: bool) -> dict[str, str]:
     return settings
 
 
-def start_own_ray(scratch: Path, metrics_port: int) -> None:
+@contextmanager
+def own_ray(scratch: Path, metrics_port: int) -> Iterator[None]:
+    """Run it, and leave none of its processes behind."""
+    import psutil
     import ray
 
-    # Adopt the children of a daemon that dies, for `end_own_ray`. HAProxy would keep the port.
+    # Adopt the children of a daemon that dies. Among them is HAProxy, which would keep the port.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    family = partial(psutil.Process().children, recursive=True)
+    of_the_shell = set(family())  # such as a `tee` for the log
+    try:
+        _start(scratch, port := free_port(LOOPBACK, metrics_port))
+        _log.info("Prometheus metrics are at http://%s:%d/metrics", LOOPBACK, port)
+        yield
+    finally:
+        ray.shutdown()
+        for orphan in set(family()) - of_the_shell:
+            with suppress(psutil.NoSuchProcess):
+                orphan.kill()
+
+
+def _start(scratch: Path, metrics_port: int) -> None:
+    import ray
+
     # Without this file in its home, Ray asks the clouds' metadata addresses where it runs, even
     # when it reports nothing.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
@@ -79,16 +101,6 @@ def wait_while_ray_lives() -> None:
     while not psutil.wait_procs(daemons, timeout=0)[0]:
         time.sleep(1)
     raise PolicyError("One of Ray's daemons has died, perhaps for lack of memory. Start again.")
-
-
-def end_own_ray() -> None:
-    import psutil
-    import ray
-
-    ray.shutdown()
-    for orphan in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            orphan.kill()
 
 
 def keep_to_loopback() -> None:
