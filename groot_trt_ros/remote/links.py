@@ -115,7 +115,9 @@ class _ZeroMq:
         self._socket.send(request, copy=False)
         while ready := dict(self._poller.poll(_milliseconds_until(deadline))):
             if self._socket in ready:
-                return self._socket.recv()
+                if (reply := self._socket.recv(copy=False)).more:
+                    raise LinkError("replied in several frames, as no policy server does")
+                return reply.bytes
             event = recv_monitor_message(self._events)["event"]
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self._is_greeted = True

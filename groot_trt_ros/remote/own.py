@@ -11,7 +11,7 @@ from groot_trt_ros.checkpoint.files import validate
 from groot_trt_ros.chunk_maker import PolicyInfo, Result
 from groot_trt_ros.heap import keep_freed_memory
 from groot_trt_ros.options import CallShape
-from groot_trt_ros.processing.observation import pick, read_view
+from groot_trt_ros.processing.observation import pick, read_state, read_view
 from groot_trt_ros.remote.client import PREPARING, RemotePolicy
 from groot_trt_ros.remote.description import PROTOCOL, Description
 from groot_trt_ros.remote.frames import as_jpeg, shrink_frames
@@ -42,10 +42,13 @@ class OwnPolicy(RemotePolicy):
     ) -> Result:
         robot = self._info.embodiment
         video, instructions = read_view(robot, observation)
+        state = pick("observation['state']", observation["state"], self._state_keys)
+        # The server checks arrays of floats, while the GPU works on the frames.
+        if not all(type(rows) is np.ndarray and rows.dtype.kind == "f" for rows in state.values()):
+            state = read_state(robot, observation, len(instructions))
         content = {
             "video": {key: self._packed(frames) for key, frames in video.items()},
-            # The server checks its values, while the GPU works on the frames.
-            "state": pick("observation['state']", observation["state"], self._state_keys),
+            "state": state,
             "language": {robot.language_key: [[text] for text in instructions]},
         }
         started = time.perf_counter()

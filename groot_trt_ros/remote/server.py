@@ -19,6 +19,10 @@ class RefusalError(PolicyError):
     """The server has answered, with an error."""
 
 
+class TokenError(PolicyError):
+    """The server wants another token."""
+
+
 class Server:
     def __init__(
         self, address: str, token: str | None, timeout: float, certificate: str | Path | None
@@ -128,8 +132,8 @@ class Server:
             return reply
         if (reason := str(reply["error"])).startswith("Unauthorized"):
             problem = "refuses the token" if self.token else "needs a token"
-            raise self.failure(
-                f"{problem} (Unauthorized). Put the server's in {TOKEN_VARIABLE}, or in the "
-                "node's server_token_file"
+            raise TokenError(
+                f"The server {self.address} {problem} (Unauthorized). Put the server's in "
+                f"{TOKEN_VARIABLE}, or in the node's server_token_file."
             )
         raise RefusalError(f"The server {self.address} refused the request: {reason:.2000}")

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from groot_trt_ros.checkpoint.embodiment import POSE_WIDTHS, resolve_tag
@@ -53,13 +54,16 @@ class ServerLink:
                 self._ask_after(is_recovering=bool(self.fault))
 
     def _ask_after(self, is_recovering: bool) -> None:
+        from groot_trt_ros.remote.server import TokenError
+
         server = self.policy.server
         try:
-            if is_recovering:  # It may have come back with another token.
-                server.token = read_token(self._settings.server_token_file)
             self.policy.check(is_recovering)
         except PolicyError as error:
             self.fault = str(error).rstrip(".")
+            if isinstance(error, TokenError):
+                with suppress(PolicyError):  # The file may be gone, or half written.
+                    server.token = read_token(self._settings.server_token_file)
             return
         if is_recovering:
             _log.info("The server %s answers again.", server.address)

@@ -81,9 +81,10 @@ def test_bad_jpeg_is_refused(files):
         read_frames({"jpeg": files})
 
 
-def test_a_flood_of_tiny_jpeg_files_is_refused_unopened():
-    with pytest.raises(PolicyError, match="there are over 64"):
-        read_frames({"jpeg": [[b"no picture"] * 13] * 5})
+def test_a_flood_of_tiny_jpeg_files_is_refused_unopened(address):
+    video = {key: {"jpeg": [[b"no picture"] * 13] * 5} for key in CASE.observation["video"]}
+    with Policy.connect(address) as policy, pytest.raises(PolicyError, match="there are over 64"):
+        policy._ask("infer", observation={"video": video}, options=None, noise=None)
 
 
 @pytest.mark.parametrize("convert", [np.ndarray.tolist, np.float64, torch.from_numpy])
@@ -93,6 +94,13 @@ def test_a_state_is_taken_in_the_same_forms_as_on_board(local, address, convert)
     with Policy.connect(address) as policy:
         found, expected = (each.get_action(*request)[0]["single_arm"] for each in (policy, local))
     assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("convert", [np.complex64, lambda rows: torch.tensor(rows).bfloat16()])
+def test_a_state_that_cannot_be_sent_is_named(address, convert):
+    state = {key: convert(rows) for key, rows in CASE.observation["state"].items()}
+    with Policy.connect(address) as policy, pytest.raises(PolicyError, match="single_arm.* must"):
+        policy.get_action(CASE.observation | {"state": state})
 
 
 def test_mistakes_are_named_as_on_board(address):
@@ -154,6 +162,19 @@ def test_a_cut_reply_is_named_and_the_next_is_whole(relay):
         with pytest.raises(PolicyError, match="closed the connection before its reply was whole"):
             CASE.run(policy)
         relay.cut_after = None
+        CASE.assert_matches(policy)
+
+
+def test_a_reply_of_several_frames_is_refused_and_the_next_is_read(local):
+    endpoints, extra = Endpoints(local, None), []
+    with (
+        answering(lambda message: [endpoints.answer(message), *extra]) as address,
+        Policy.connect(address) as policy,
+    ):
+        extra.append(b"more")
+        with pytest.raises(PolicyError, match="several frames"):
+            policy.reset()
+        extra.clear()
         CASE.assert_matches(policy)
 
 

@@ -77,6 +77,21 @@ def test_a_new_token_is_read_from_its_file(local, tmp_path):
         assert list(act()) == list(JOINTS)
 
 
+def test_a_token_that_still_works_does_not_need_its_file(local, tmp_path):
+    (file := tmp_path / "token").write_text("sesame")
+    with (
+        serving(local, "sesame") as address,
+        serving(local, "barley") as other,
+        Relay(address) as relay,
+        linked(relay.address, server_token_file=str(file)) as (link, *_),
+    ):
+        file.unlink()
+        relay.switch_to(other)
+        until(lambda: "refuses the token" in str(link.fault))
+        relay.switch_to(address)
+        until(lambda: not link.fault)
+
+
 def test_a_server_that_comes_back_is_warmed_up_first(local):
     endpoints, asked = Endpoints(local, None), []
 

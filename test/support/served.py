@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
+import psutil
 import zmq
 from golden_cases import BACKBONE
 
@@ -26,7 +27,8 @@ def answering(answer, secret_key=None):
         server.rcvtimeo = 20
         while not stop.is_set():
             with suppress(zmq.Again):
-                server.send(answer(server.recv()))
+                reply = answer(server.recv())
+                server.send_multipart(reply if isinstance(reply, list) else [reply])
 
     with listening("127.0.0.1", 0, 1 << 27, secret_key) as server:
         address = server.getsockopt_string(zmq.LAST_ENDPOINT)
@@ -62,6 +64,13 @@ def over_http(answer, statuses=()):
         server.shutdown()
 
 
+def is_dead(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class ServerProcess:
     """The command, which comes back on the same port when it is started again."""
 
@@ -70,7 +79,7 @@ class ServerProcess:
         self._log, self._flags = folder / "server.log", flags
         self._environment = os.environ | environment
 
-    def start(self, checkpoint):
+    def start(self, checkpoint, until=None):
         command = [sys.executable, "-m", "groot_trt_ros", "policy_server", "--port", self._port]
         if checkpoint != "demo":
             command += ["--backbone-path", BACKBONE]
@@ -80,6 +89,8 @@ class ServerProcess:
                 list(map(str, command)), stdout=log, stderr=log, env=self._environment
             )
         while "Listening on " not in self.log:
+            if until and until():
+                return self
             assert self.process.poll() is None, self.log
             time.sleep(0.1)
         self.address = self.log.partition("Listening on ")[2].split()[0]
