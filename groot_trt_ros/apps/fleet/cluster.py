@@ -3,18 +3,14 @@
 import logging
 import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from groot_trt_ros.apps.fleet.own_ray import (
-    free_port,
-    own_ray,
-    own_ray_settings,
-    wait_while_ray_lives,
-)
+from groot_trt_ros.apps.fleet.own_ray import free_port, own_ray, own_ray_settings
 from groot_trt_ros.errors import PolicyError, require
 from groot_trt_ros.remote.tokens import TOKEN_VARIABLE
 from groot_trt_ros.signals import interrupt_on_stop
@@ -25,6 +21,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _APPLICATION = "groot_trt_ros"
+_REMEDY = "A fleet needs the extra `fleet`: run `pip install 'ray[serve]' psutil`."
 
 
 @dataclass(frozen=True)
@@ -43,15 +40,19 @@ class Fleet:
         return not self.ray_address and not self.certificate
 
     def import_ray(self, scratch: Path) -> None:
-        """Call it first: Ray reads its settings when it is imported."""
+        """Call it first: Ray reads its settings when it is imported, and cannot be forked."""
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         os.environ.pop(TOKEN_VARIABLE, None)  # Ray's processes would inherit it.
         if self.ray_address:
             # Ray's 20 attempts at a wrong address would take a quarter of an hour.
             os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")
         else:
+            require("psutil", _REMEDY)
+            from groot_trt_ros.apps.fleet.keeper import go_on_under_a_keeper
+
             os.environ.update(own_ray_settings(scratch, self._has_haproxy))
-        require("ray.serve", "A fleet needs the extra `fleet`: run `pip install 'ray[serve]'`.")
+            go_on_under_a_keeper()
+        require("ray.serve", _REMEDY)
 
     def serve(self, options: "ReplicaOptions", scratch: Path) -> None:
         port = self.port if self.ray_address and self.port else free_port(self.host, self.port)
@@ -61,7 +62,8 @@ class Fleet:
             self._deploy(options, port)
             host = f"[{self.host}]" if ":" in self.host else self.host
             _log.info("Listening on http%s://%s:%d", "s" * bool(self.certificate), host, port)
-            wait_while_ray_lives()
+            while True:
+                time.sleep(60)
 
     @contextmanager
     def _joined_ray(self) -> Iterator[None]:

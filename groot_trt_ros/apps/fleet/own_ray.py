@@ -1,15 +1,15 @@
 """A Ray for one machine, which is closed to all others and costs a request little time."""
 
-import ctypes
 import importlib
 import logging
 import os
 import secrets
 import site
 import socket
-import time
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,6 @@ _log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 SHORT_TMP = "/tmp"  # In a longer TMPDIR, the paths of Ray's sockets would exceed Linux's limit.
-_PR_SET_CHILD_SUBREAPER = 36
 
 _chosen_ports: set[int] = set()  # They stay free until Ray starts, so one could be found twice.
 
@@ -52,23 +51,15 @@ def own_ray_settings(scratch: Path, has_haproxy: bool) -> dict[str, str]:
 
 @contextmanager
 def own_ray(scratch: Path, metrics_port: int) -> Iterator[None]:
-    """Run it, and leave none of its processes behind."""
-    import psutil
-    import ray
-
-    # Adopt the children of a daemon that dies. Among them is HAProxy, which would keep the port.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    family = partial(psutil.Process().children, recursive=True)
-    of_the_shell = set(family())  # such as a `tee` for the log
+    """Run it, under a keeper. The loss of a daemon ends this process, for a supervisor to see."""
+    _start(scratch, port := free_port(LOOPBACK, metrics_port))
+    _log.info("Prometheus metrics are at http://%s:%d/metrics", LOOPBACK, port)
+    is_ending = threading.Event()
+    threading.Thread(target=_watch_daemons, args=[is_ending], daemon=True).start()
     try:
-        _start(scratch, port := free_port(LOOPBACK, metrics_port))
-        _log.info("Prometheus metrics are at http://%s:%d/metrics", LOOPBACK, port)
         yield
     finally:
-        ray.shutdown()
-        for orphan in set(family()) - of_the_shell:
-            with suppress(psutil.NoSuchProcess):
-                orphan.kill()
+        is_ending.set()
 
 
 def _start(scratch: Path, metrics_port: int) -> None:
@@ -93,14 +84,15 @@ def _start(scratch: Path, metrics_port: int) -> None:
         )
 
 
-def wait_while_ray_lives() -> None:
-    """Raise if a daemon of this process's Ray dies, so that a supervisor can start it anew."""
+def _watch_daemons(is_ending: threading.Event) -> None:
     import psutil
 
     daemons = [p for p in psutil.Process().children() if p.name() in ("gcs_server", "raylet")]
-    while not psutil.wait_procs(daemons, timeout=0)[0]:
-        time.sleep(1)
-    raise PolicyError("One of Ray's daemons has died, perhaps for lack of memory. Start again.")
+    while not is_ending.wait(1):
+        if psutil.wait_procs(daemons, timeout=0)[0]:
+            cause = "One of Ray's daemons has died, perhaps for lack of memory"
+            print(f"Error: {cause}. Start again.", file=sys.stderr, flush=True)
+            os._exit(1)  # The main thread may be waiting for that daemon.
 
 
 def keep_to_loopback() -> None:
