@@ -21,6 +21,7 @@ from golden_cases import Case
 from served import ServerProcess, is_dead
 
 from groot_trt_ros import Policy, PolicyError
+from groot_trt_ros.apps.fleet.own_ray import LOOPBACK, reserve_port
 from groot_trt_ros.cli import policy_server
 from groot_trt_ros.remote.frames import as_jpeg
 
@@ -225,6 +226,14 @@ def test_a_fleet_that_loses_its_ray_while_it_loads_ends(tmp_path):
 def test_a_replica_that_cannot_load_ends_the_command_with_its_reason(tmp_path):
     with pytest.raises(AssertionError, match="Error: A replica cannot start: .* no config.json"):
         ServerProcess(tmp_path, "--fleet").start(tmp_path)
+
+
+def test_a_reserved_port_is_kept_for_a_server():
+    port = reserve_port(LOOPBACK, 0)
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind((LOOPBACK, port))
+    with socket.create_server((LOOPBACK, port)), pytest.raises(PolicyError, match="a free port"):
+        reserve_port(LOOPBACK, port)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from golden_cases import Case
 from served import ServerProcess
 
 from groot_trt_ros import Policy
-from groot_trt_ros.apps.fleet.own_ray import LOOPBACK, free_port
+from groot_trt_ros.apps.fleet.own_ray import LOOPBACK, reserve_port
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def environment():
 
 @pytest.fixture(scope="module")
 def cluster(environment):
-    port, log = free_port(LOOPBACK, 0), Path(environment["HOME"], "head.log")
+    port, log = reserve_port(LOOPBACK, 0), Path(environment["HOME"], "head.log")
     command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
     command += ["--include-dashboard=false", "--disable-usage-stats", f"--port={port}"]
     command += [f"--object-store-memory={1 << 28}"]
@@ -86,7 +86,7 @@ def test_it_refuses_options_that_the_cluster_would_ignore(cluster, joining, envi
         code = f"import ray.serve; ray.init({cluster!r}); {code}"
         subprocess.run([sys.executable, "-c", code], env=os.environ | environment, check=True)
 
-    port = free_port(LOOPBACK, 0)
+    port = reserve_port(LOOPBACK, 0)
     on_the_cluster(f"ray.serve.start(http_options={{'port': {port}}})")
     with pytest.raises(AssertionError, match=f"running with .*{port}"), joining(cluster) as fleet:
         fleet.start(CASE.checkpoint)
@@ -103,7 +103,7 @@ def test_a_port_that_is_taken(cluster, joining):
 
 
 def test_a_wrong_address_ends_the_command(joining):
-    nowhere = f"{LOOPBACK}:{free_port(LOOPBACK, 0)}"
+    nowhere = f"{LOOPBACK}:{reserve_port(LOOPBACK, 0)}"
     with pytest.raises(AssertionError, match="Cannot join Ray"), joining(nowhere) as fleet:
         fleet.start(CASE.checkpoint)
     assert fleet.log.count("Failed to get cluster ID") == 1

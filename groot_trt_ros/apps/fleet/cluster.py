@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from groot_trt_ros.apps.fleet.own_ray import free_port, own_ray, own_ray_settings
+from groot_trt_ros.apps.fleet.own_ray import own_ray, own_ray_settings, reserve_port
 from groot_trt_ros.errors import PolicyError, require
 from groot_trt_ros.remote.tokens import TOKEN_VARIABLE
 from groot_trt_ros.signals import interrupt_on_stop
@@ -55,7 +55,7 @@ class Fleet:
         require("ray.serve", _REMEDY)
 
     def serve(self, options: "ReplicaOptions", scratch: Path) -> None:
-        port = self.port if self.ray_address and self.port else free_port(self.host, self.port)
+        port = self.port if self.ray_address and self.port else reserve_port(self.host, self.port)
         with self._joined_ray() if self.ray_address else own_ray(scratch, self.metrics_port):
             # Ray's own handler would end this process and leave the replicas of a cluster running.
             interrupt_on_stop()

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
 SHORT_TMP = "/tmp"  # In a longer TMPDIR, the paths of Ray's sockets would exceed Linux's limit.
 
-_chosen_ports: set[int] = set()  # They stay free until Ray starts, so one could be found twice.
+_reserved: list[socket.socket] = []
 
 
 def own_ray_settings(scratch: Path, has_haproxy: bool) -> dict[str, str]:
@@ -45,14 +45,14 @@ def own_ray_settings(scratch: Path, has_haproxy: bool) -> dict[str, str]:
     for name in (*files, "SOCKET_PATH", "EXPORTER_SOCKET_PATH", "METRICS_SOCKET_PATH"):
         settings[f"RAY_SERVE_HAPROXY_{name}"] = str(scratch / name.lower())
     for name in ("FALLBACK_PROXY_HTTP_PORT", "HAPROXY_METRICS_PORT"):
-        settings[f"RAY_SERVE_{name}"] = str(free_port(LOOPBACK, 0))
+        settings[f"RAY_SERVE_{name}"] = str(reserve_port(LOOPBACK, 0))
     return settings
 
 
 @contextmanager
 def own_ray(scratch: Path, metrics_port: int) -> Iterator[None]:
     """Run it, under a keeper. The loss of a daemon ends this process, for a supervisor to see."""
-    _start(scratch, port := free_port(LOOPBACK, metrics_port))
+    _start(scratch, port := reserve_port(LOOPBACK, metrics_port))
     _log.info("Prometheus metrics are at http://%s:%d/metrics", LOOPBACK, port)
     is_ending = threading.Event()
     threading.Thread(target=_watch_daemons, args=[is_ending], daemon=True).start()
@@ -109,18 +109,19 @@ def keep_to_loopback() -> None:
     logging.getLogger("ray.serve").addFilter(lambda record: "Set host to" not in str(record.msg))
 
 
-def free_port(host: str, port: int) -> int:
-    """Check that a port is free, or with 0 find one."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+def reserve_port(host: str, port: int) -> int:
+    """Check that a port is free, or with 0 find one, and keep it for one of Ray's servers.
+
+    Linux lets a server listen beside a socket that is only bound, but gives its port to no one who
+    asks for any. Otherwise one of Ray's many other sockets could get it first.
+    """
+    _reserved.append(holder := socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        with socket.create_server((host, port), family=family) as trial:
-            found = int(trial.getsockname()[1])
+        holder.bind((host, port))
     except OSError as error:
         raise PolicyError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Choose a free port, and one "
             "of this machine's IP addresses as --host."
         ) from error
-    if not port and found in _chosen_ports:
-        return free_port(host, port)
-    _chosen_ports.add(found)
-    return found
+    return int(holder.getsockname()[1])
