@@ -112,7 +112,9 @@ class _ZeroMq:
 
     def exchange(self, request: bytes, seconds: float) -> bytes:
         deadline = time.monotonic() + seconds
-        self._socket.send(request, copy=False)
+        # After a failed handshake, it would wait for ever. The event that says so is read below.
+        with suppress(zmq.Again):
+            self._socket.send(request, zmq.DONTWAIT, copy=False)
         while ready := dict(self._poller.poll(_milliseconds_until(deadline))):
             if self._socket in ready:
                 if (reply := self._socket.recv(copy=False)).more:

@@ -4,6 +4,7 @@ import shutil
 import socket
 import threading
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from served import Relay, answering, over_http, serving
 from groot_trt_ros import Policy, PolicyError
 from groot_trt_ros.apps.server.endpoints import Endpoints
 from groot_trt_ros.remote.frames import as_jpeg, read_frames
+from groot_trt_ros.remote.links import LinkError, link_maker
 from groot_trt_ros.remote.tokens import read_token
 from groot_trt_ros.remote.wire import Exchange
 
@@ -307,6 +309,20 @@ def test_curve_hides_the_token_and_knows_its_server(local, tmp_path):
         for certificate in (None, strangers):
             with pytest.raises(PolicyError, match="handshake.*certificate"):
                 Policy.connect(address, "open sesame", certificate=certificate)
+
+
+def test_a_handshake_that_fails_before_the_request_is_sent():
+    # A real server may hang up before the client has read this, which is another path in ZeroMQ.
+    greeting = (b"\xff" + bytes(8) + b"\x7f\x03\x01CURVE").ljust(64, b"\0")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        open_link = link_maker(f"tcp://127.0.0.1:{server.getsockname()[1]}", None)
+        with closing(open_link()) as link, server.accept()[0] as connection:
+            connection.sendall(greeting)
+            while connection.recv(64):
+                pass
+            link._socket.poll(200)  # ZeroMQ gives up now, and not by chance during the sending.
+            with pytest.raises(LinkError, match="during the handshake"):
+                link.exchange(b"ping", 30)
 
 
 @pytest.mark.parametrize(
