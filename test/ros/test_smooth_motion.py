@@ -36,6 +36,8 @@ def test_the_messages_are_one_curve_that_brakes_when_the_node_ends(tmp_path):
         feed(rig)
         rig.start()
         rig.until(lambda: len(rig.heard["arm"]) > 5)
+        # The actions are random, so no fixed time is sure to move the arm.
+        rig.until(lambda: np.ptp([m.points[0].positions for m in rig.heard["arm"]], 0).max() > 0.06)
         assert "speed_scale" in rig.set("speed_scale", 1.5).reason
         assert rig.set("speed_scale", 0.5).successful
         rig.until(lambda: any(v.value == "0.5" for v in rig.next("diagnostics").status[0].values))
