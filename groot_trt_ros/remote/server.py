@@ -8,7 +8,7 @@ from typing import Any
 
 from groot_trt_ros.errors import PolicyError
 from groot_trt_ros.remote.links import AbsentError, Link, LinkError, ReplicaError, link_maker
-from groot_trt_ros.remote.tokens import TOKEN_VARIABLE
+from groot_trt_ros.remote.tokens import TOKEN_VARIABLE, TokenError
 from groot_trt_ros.remote.wire import Exchange
 
 _RETRY_EVERY = 0.2  # seconds, for a server that is still starting
@@ -17,10 +17,6 @@ _MORE_REPLICAS = 2  # that a request may try, as it changes nothing on the serve
 
 class RefusalError(PolicyError):
     """The server has answered, with an error."""
-
-
-class TokenError(PolicyError):
-    """The server wants another token."""
 
 
 class Server:
@@ -73,8 +69,8 @@ class Server:
             raise self.failure(str(error)) from error
         return self._read(exchange, answer)
 
-    def failure(self, text: str) -> PolicyError:
-        return PolicyError(f"The server {self.address} {text}.")
+    def failure(self, text: str, kind: type[PolicyError] = PolicyError) -> PolicyError:
+        return kind(f"The server {self.address} {text}.")
 
     def close(self) -> None:
         self._is_closed = True
@@ -132,8 +128,6 @@ class Server:
             return reply
         if (reason := str(reply["error"])).startswith("Unauthorized"):
             problem = "refuses the token" if self.token else "needs a token"
-            raise TokenError(
-                f"The server {self.address} {problem} (Unauthorized). Put the server's in "
-                f"{TOKEN_VARIABLE}, or in the node's server_token_file."
-            )
+            fix = f"Put the server's in {TOKEN_VARIABLE}, or in the node's server_token_file"
+            raise self.failure(f"{problem} (Unauthorized). {fix}", TokenError)
         raise RefusalError(f"The server {self.address} refused the request: {reason:.2000}")

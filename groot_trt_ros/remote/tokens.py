@@ -10,6 +10,10 @@ from groot_trt_ros.options import user_path
 TOKEN_VARIABLE = "GROOT_API_TOKEN"
 
 
+class TokenError(PolicyError):
+    """The server wants another token."""
+
+
 def read_token(file: str | Path | None = None) -> str | None:
     """Read the token from this file, or else from the environment."""
     if not file:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from groot_trt_ros.checkpoint.embodiment import POSE_WIDTHS, resolve_tag
 from groot_trt_ros.errors import PolicyError, listing, require_sockets
-from groot_trt_ros.remote.tokens import read_token
+from groot_trt_ros.remote.tokens import TokenError, read_token
 from groot_trt_ros.robot.bodies import AMBIGUOUS
 from groot_trt_ros.robot.parameters import POLICY_NAMES, Settings
 
@@ -54,8 +54,6 @@ class ServerLink:
                 self._ask_after(is_recovering=bool(self.fault))
 
     def _ask_after(self, is_recovering: bool) -> None:
-        from groot_trt_ros.remote.server import TokenError
-
         server = self.policy.server
         try:
             self.policy.check(is_recovering)

@@ -62,34 +62,35 @@ def test_a_call_without_an_answer_is_a_fault_at_once(local, monkeypatch):
         assert "has not answered within 0.10 s" in link.fault
 
 
-def test_a_new_token_is_read_from_its_file(local, tmp_path):
+@pytest.fixture
+def with_token(local, tmp_path):
+    """A link, its call, its token's file, and what swaps in the server of the token old or new."""
     (file := tmp_path / "token").write_text("old")
     with (
-        serving(local, "old") as before,
-        serving(local, "new") as after,
-        Relay(before) as relay,
+        serving(local, "old") as old,
+        serving(local, "new") as new,
+        Relay(old) as relay,
         linked(relay.address, server_token_file=str(file)) as (link, _, act),
     ):
-        relay.switch_to(after)
-        until(lambda: "refuses the token" in str(link.fault))
-        file.write_text("new")
-        until(lambda: not link.fault)
-        assert list(act()) == list(JOINTS)
+        yield link, act, file, lambda token: relay.switch_to({"old": old, "new": new}[token])
 
 
-def test_a_token_that_still_works_does_not_need_its_file(local, tmp_path):
-    (file := tmp_path / "token").write_text("sesame")
-    with (
-        serving(local, "sesame") as address,
-        serving(local, "barley") as other,
-        Relay(address) as relay,
-        linked(relay.address, server_token_file=str(file)) as (link, *_),
-    ):
-        file.unlink()
-        relay.switch_to(other)
-        until(lambda: "refuses the token" in str(link.fault))
-        relay.switch_to(address)
-        until(lambda: not link.fault)
+def test_a_new_token_is_read_from_its_file(with_token):
+    link, act, file, serve_with = with_token
+    serve_with("new")
+    until(lambda: "refuses the token" in str(link.fault))
+    file.write_text("new")
+    until(lambda: not link.fault)
+    assert list(act()) == list(JOINTS)
+
+
+def test_a_token_that_still_works_does_not_need_its_file(with_token):
+    link, _, file, serve_with = with_token
+    file.unlink()
+    serve_with("new")
+    until(lambda: "refuses the token" in str(link.fault))
+    serve_with("old")
+    until(lambda: not link.fault)
 
 
 def test_a_server_that_comes_back_is_warmed_up_first(local):
