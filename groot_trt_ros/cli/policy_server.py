@@ -102,6 +102,8 @@ def _check_fleet(flags: ServerFlags) -> None:
         check_count("--replicas", flags.replicas, 1024)
     if flags.ray_address:
         flags.refuse(("metrics_port",), "A cluster exports its own metrics")
+    if flags.metrics_port and flags.metrics_port == flags.port:
+        raise PolicyError(f"--port and --metrics-port are both {flags.port}. Change one of them.")
     if bool(flags.secret_key) != bool(flags.certificate):
         raise PolicyError("HTTPS needs both --certificate and --secret-key.")
     if flags.certificate and flags.secret_key:

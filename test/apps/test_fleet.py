@@ -244,6 +244,7 @@ def test_a_reserved_port_is_kept_for_a_server():
         (["--fleet", "--secret-key", "key.pem"], "needs both"),
         (["--fleet", "--secret-key", "none", "--certificate", "none"], "Give a PEM certificate"),
         (["--fleet", "--max-batch", "0"], "--max-batch must be"),
+        (["--fleet", "--port", "7000", "--metrics-port", "7000"], "are both 7000"),
         (["--fleet", "--device", "cuda:1"], "CUDA_VISIBLE_DEVICES"),
         (["--replicas", "2"], "--fleet is not given"),
         (["--secret-key", "none", "--port", "0"], "key_secret"),

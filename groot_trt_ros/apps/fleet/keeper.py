@@ -8,6 +8,7 @@ import ctypes
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 from types import FrameType
 from typing import NoReturn
@@ -16,7 +17,7 @@ import psutil
 
 from groot_trt_ros.signals import stop_signals
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LOOK_EVERY = 0.2  # seconds
 
 
@@ -33,6 +34,7 @@ def go_on_under_a_keeper() -> None:
             _watch(command, fleet)
         finally:
             _kill_descendants()
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)  # if the keeper is killed
     signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
 
@@ -47,7 +49,9 @@ def _pass_stops_to(keeper: int) -> NoReturn:
 
 
 def _watch(command: int, fleet: int) -> NoReturn:
-    while os.getppid() == command and not signal.sigtimedwait(stop_signals(), _LOOK_EVERY):
+    # Not `sigtimedwait`: after this process was paused, Python's returns a signal that never came.
+    while os.getppid() == command and signal.sigpending().isdisjoint(stop_signals()):
+        time.sleep(_LOOK_EVERY)
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == fleet:
             _exit_as(status)
