@@ -20,7 +20,7 @@ from groot_trt_ros.runtime.runner import Call, Collect, Runner, Unpadded
 
 # A batch is filled up to the next of these, so their gaps are time that is wasted.
 _SIZES = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48)
-# This many batches may run at once, so that the GPU works on one while the host starts the next.
+# This many batches may be started, so that the GPU works on one while the host prepares the next.
 LANES = 2
 _POLL = 0.001  # seconds
 
@@ -50,6 +50,7 @@ class Batches:
             )
         self.shape: CallShape | None = None  # of the largest batch, once all are prepared
         self._idle_lanes = asyncio.LifoQueue[list[Runner]]()  # Each has a runner for every size.
+        self._last_started: Runner | None = None
         # The instructions change with every batch, so their table is worth its room on the GPU.
         parts = pipeline.parts
         pipeline.parts = replace(parts, embeddings=parts.embeddings.to(parts.device))
@@ -126,6 +127,9 @@ class Batches:
         lane = await self._idle_lanes.get()
         try:
             runner = next(runner for runner in lane if runner.shape.batch >= ends[-1])
+            # Side by side, both would end together, and the GPU would wait for all their replies.
+            runner.follow(self._last_started or runner)
+            self._last_started = runner
             start = partial(_start_together, calls, runner)
             # Graphs start at once. A thread would have to fight for Python's lock at every step.
             has_graphs = pipeline.captures and pipeline.parts.device.type == "cuda"

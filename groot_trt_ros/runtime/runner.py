@@ -225,6 +225,11 @@ class Runner:
         self._wait()
         return chunk.copy()
 
+    def follow(self, other: "Runner") -> None:
+        """Make the GPU end what the other has started before it begins this runner's next call."""
+        if self._stream and other._stream:
+            self._stream.wait_stream(other._stream)
+
     def is_busy(self) -> bool:
         """Whether collecting the call that was started last would have to wait."""
         return self._stream is not None and not self._stream.query()

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from golden_cases import NAMES, Case
 
 from groot_trt_ros import PolicyError
@@ -76,6 +77,26 @@ def test_batches_that_run_at_once_do_not_mix(device):
             return await asyncio.gather(*map(batches.run, pairs * 3))
 
         np.testing.assert_array_equal(asyncio.run(all_at_once()), expected * 3)
+
+
+@pytest.mark.cuda
+def test_a_batch_does_not_overtake_the_one_before():
+    with CASE.load(device="cuda") as policy:
+        batches = Batches(policy._pipeline, 1)
+        job = batches.read(CASE.observation, None, None)
+
+        async def is_busy_after_a_batch(runner):
+            await batches.run([job])
+            return runner.is_busy()
+
+        async def delay_the_first_of_two():
+            [first] = batches._idle_lanes._queue[-1]
+            with first._stream:
+                torch.cuda._sleep(1 << 30)
+            return await asyncio.gather(batches.run([job]), is_busy_after_a_batch(first))
+
+        for _ in range(2):  # A lane's first call allocates, which may wait for the whole GPU.
+            assert not asyncio.run(delay_the_first_of_two())[1]
 
 
 def test_a_cancelled_batch_keeps_its_buffers_until_it_has_ended():

@@ -41,7 +41,7 @@ class ReplicaOptions:
 
     @property
     def most_requests(self) -> int:
-        """As many as the running batches can hold. Any more would make all of them late."""
+        """As many as the started batches can hold. Any more would make all of them late."""
         return LANES * self.max_batch
 
 
